@@ -17,6 +17,7 @@ from chidori_client.tooling import Daemon, error_from_rpc
 from chidorictl.commands.admin import daemon, deleting, doctor, leases, policy, queues, store, tokens
 from chidorictl.commands.inspecting import changes, console, files, history, inbox, page, reading, recordings
 from chidorictl.commands.running import (
+    backtesting,
     branching,
     deploying,
     dev,
@@ -52,6 +53,7 @@ for module in (
     console,
     recordings,
     replaying,
+    backtesting,
     forking,
     deploying,
     upgrading,

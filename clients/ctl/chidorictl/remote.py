@@ -10,6 +10,7 @@ from chidori_client.errors import DaemonUnavailable
 from chidori_client.tooling import Daemon
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
+from chidori_proto.v1.backtests_pb2_grpc import BacktestsStub
 from chidori_proto.v1.branch_pb2_grpc import BranchStub
 from chidori_proto.v1.deploys_pb2_grpc import DeploysStub
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
@@ -31,6 +32,7 @@ class Remote:
         self.admin = AdminStub(self._channel)
         self.schedules = SchedulesStub(self._channel)
         self.deploys = DeploysStub(self._channel)
+        self.backtests = BacktestsStub(self._channel)
         self.history = HistoryStub(self._channel)
 
     def get(self, run_id: str) -> runs_pb2.GetResponse:

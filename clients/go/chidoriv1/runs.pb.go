@@ -768,6 +768,7 @@ type Wait struct {
 	// - `signal`: a signal, by `Signal` or from another run.
 	// - `timer`: the deadline. A call that will be retried has such a wait too.
 	// - `limit`: room under the limit of a provider, a model or a host. `target` names that setting.
+	// - `backtest`: a decision of the backtest that the run is part of.
 	// - `children`: the end of child runs.
 	// - `run`: the end of the run that `wait_run` names.
 	// - `turn`: the end of other calls, whose cost must be known before the budget can admit this one.
@@ -4511,7 +4512,10 @@ type ImportRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Piece *FilePiece             `protobuf:"bytes,1,opt,name=piece,proto3" json:"piece,omitempty"`
 	// The id to store the run under, in the first message. If empty, the recording's own id is used.
-	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// In the first message: the run is only for backtests to read. Lists leave it out, and its id is made from its
+	// content, so importing it again gives the same run.
+	ForBacktest   bool `protobuf:"varint,3,opt,name=for_backtest,json=forBacktest,proto3" json:"for_backtest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4558,6 +4562,13 @@ func (x *ImportRequest) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *ImportRequest) GetForBacktest() bool {
+	if x != nil {
+		return x.ForBacktest
+	}
+	return false
 }
 
 type ImportResponse struct {
@@ -5643,10 +5654,11 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x0eReplacedSecret\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
-	"\x05where\x18\x03 \x01(\tR\x05where\"L\n" +
+	"\x05where\x18\x03 \x01(\tR\x05where\"o\n" +
 	"\rImportRequest\x12+\n" +
 	"\x05piece\x18\x01 \x01(\v2\x15.chidori.v1.FilePieceR\x05piece\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\xc3\x03\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12!\n" +
+	"\ffor_backtest\x18\x03 \x01(\bR\vforBacktest\"\xc3\x03\n" +
 	"\x0eImportResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x14\n" +
 	"\x05entry\x18\x02 \x01(\tR\x05entry\x12>\n" +

@@ -9,7 +9,7 @@ _DECISIONS = ("input", "approval", "doubt", "budget")
 
 
 def needs_person(wait: Wait) -> bool:
-    return wait.kind not in ("timer", "children", "run", "turn", "limit", "key_budget") and not wait.sender
+    return wait.kind not in ("timer", "children", "run", "turn", "limit", "key_budget", "backtest") and not wait.sender
 
 
 def details_of(wait: Wait) -> str:

@@ -56,7 +56,7 @@ class Actors:
         if not name:
             return None
         named = [] if detached else [each for each in _tree(run) if _name(each) == name]
-        if named or detached is False:
+        if named or detached is False or run.state.relations.backtest:
             return max(named, key=lambda each: each.number, default=None)
         return self._runs.named(name)
 
@@ -71,7 +71,8 @@ class Actors:
         elif (found := self._runs.related(name)) is None or not (is_detached(found) or found in _tree(run)):
             shared = () if to_change else (each for each in family.traced(run.owner) if each.id == name)
             found = next(iter(shared), None) or self.lookup(run, name)
-        if found is None or (name == "parent" and relations.seqs):
+        is_out_of_reach = found is not None and relations.backtest is not None and found.root is not run.root
+        if found is None or is_out_of_reach or (name == "parent" and relations.seqs):
             raise Invalid(f"there is no actor {name[:200]!r} that this run can reach")
         return found
 

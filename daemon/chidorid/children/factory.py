@@ -10,6 +10,7 @@ from chidorid.effects.context import EffectContext
 from chidorid.launching import programs
 from chidorid.launching.programs import Program
 from chidorid.launching.runners import Runners
+from chidorid.runs.backtesting import following
 from chidorid.runs.lookup import RelatedRuns
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
@@ -38,6 +39,8 @@ class ChildFactory:
     def find_program(self, parent: Run, path: str, sent: Mapping[str, Source]) -> Program:
         """A deployed agent's children come from its own source if that has them, since its folder may have changed."""
         launch, versions = parent.state.placement.launch, parent.versions
+        if launch and (recorded := following.recorded_program(parent, launch, path)):
+            return Program(*recorded)
         if launch and launch.deployment and path not in sent:
             own = Program(versions.source(parent.state.source.candidate or versions.head_tree()), launch)
             if found := programs.find_within(own, path, self._runners):
@@ -55,6 +58,7 @@ class ChildFactory:
         """Create a child. The caller then pins its source."""
         child = self._runs.create(child_id, program.launch.entry, input, parentage)
         self._inherit(parent, child, program)
+        following.follow_child(child, parent, parentage)
         if workspace:
             child.apply(transitions.workspace_given, child.journal.put_blob(workspace))
         if parentage.kind == "branch":

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -18,19 +17,9 @@ from chidorid.effects.base import Effects, FileChanges, Outcome, Waiting
 from chidorid.runs import family
 from chidorid.runs.calls import records
 from chidorid.runs.context import RunContext
+from chidorid.runs.counterparts import Counterpart
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
-
-
-@dataclass(frozen=True, slots=True)
-class Counterpart:
-    """The origin's record that a fork's call stands for. If it has an outcome, the call takes that and does not run."""
-
-    seq: int = 0
-    outcome: Outcome | None = None
-    deltas: bytes = b""
-    other_model: bool = False
-
 
 _NO_COUNTERPART = Counterpart()
 _LOOK_AHEAD = 16

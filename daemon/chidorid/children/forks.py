@@ -56,6 +56,10 @@ class Forks:
         self._settings = settings
 
     def create(self, origin: Run, plan: ForkPlan) -> Run:
+        if (role := origin.state.relations.backtest) and role.kind != "fixture":
+            raise WrongState(
+                f"run {origin.id} is part of a backtest, and none of its tools has run; fork the recorded run"
+            )
         old, record = origin.state, _first_unshared(origin, plan)
         position = record.rank - 1 if record else origin.ledger.finish_position() - 1
         position = min(position, origin.journal.committed_position)

@@ -20,6 +20,7 @@ from chidori_journal.replay.matching import Call, Pool
 from chidorid.effects.base import Effects, Outcome
 from chidorid.effects.http_args import HttpArgs
 from chidorid.redaction.deltas import Delta
+from chidorid.runs.backtesting.recordings import Recordings
 from chidorid.runs.calls import records
 from chidorid.runs.calls.calls import Calls
 from chidorid.runs.gating.gate import Gate
@@ -37,7 +38,14 @@ class CommandRequests:
     is_verifying = False
 
     def __init__(
-        self, run: Run, command: Record, effects: Effects, calls: Calls, gate: Gate, deadline: asyncio.Timeout
+        self,
+        run: Run,
+        command: Record,
+        effects: Effects,
+        calls: Calls,
+        gate: Gate,
+        recordings: Recordings,
+        deadline: asyncio.Timeout,
     ) -> None:
         """The time that a person takes to approve a request does not count against the command's `deadline`."""
         self.run = run
@@ -46,6 +54,7 @@ class CommandRequests:
         self._http = effects["http"]
         self._calls = calls
         self._gate = gate
+        self._recordings = recordings
         self._in_flight = run.in_flight[command.seq]
         self._deadline: asyncio.Timeout | None = deadline
         self._left_s = 0.0
@@ -112,12 +121,15 @@ class CommandRequests:
         return Call(number, 0, "http", args=stored, digest=values.digest(stored), matches=matches)
 
     def _attempt(self, call: Call, args: HttpArgs) -> Record:
-        run, hold = self.run, self._gate.check(self.run, call, args)
+        run, recorded = self.run, self._recordings.counterpart(self.run, call, args, keeps_order=False)
+        hold = recorded.outcome or self._gate.check(run, call, args)
         # An unsafe begin puts the command in doubt after a crash, which a request that is not sent must not do.
         begun = replace(call, idempotent=hold is not None)
-        record = self._calls.begin(run, begun, args, parent_seq=self._command.seq)
+        record = self._calls.begin(run, begun, args, parent_seq=self._command.seq, origin_seq=recorded.seq)
+        if recorded.deltas:
+            records.keep_deltas(run, record, recorded.deltas)
         if isinstance(hold, Outcome):
-            self._calls.end(run, record, hold)
+            self._calls.end(run, record, hold, reused=hold is recorded.outcome)
         elif hold:
             self._gate.hold(run, record, hold, args)
         else:
@@ -149,8 +161,9 @@ class CommandRequests:
 class RunningCommands:
     """The commands that are running, by the tokens with which their sandboxes reach the proxy."""
 
-    def __init__(self, effects: Effects, calls: Calls, gate: Gate) -> None:
+    def __init__(self, effects: Effects, calls: Calls, gate: Gate, recordings: Recordings) -> None:
         self._effects = effects
+        self._recordings = recordings
         self._calls = calls
         self._gate = gate
         self._by_token: dict[str, CommandRequests] = {}
@@ -161,7 +174,9 @@ class RunningCommands:
     @contextmanager
     def running(self, run: Run, seq: int, deadline: asyncio.Timeout) -> Iterator[str]:
         """Give the token for the command that is the run's call `seq`, for as long as the command runs."""
-        requests = CommandRequests(run, run.ledger.records[seq], self._effects, self._calls, self._gate, deadline)
+        requests = CommandRequests(
+            run, run.ledger.records[seq], self._effects, self._calls, self._gate, self._recordings, deadline
+        )
         self._by_token[requests.token] = requests
         try:
             yield requests.token

@@ -39,6 +39,7 @@ class Needs:
     write: Sequence[Path] = ()
     access: Access = "write"
     recorded_at: str = ""
+    may_write_host: bool = True  # Without this, an agent can only read the paths of `sandbox.write`.
 
 
 def arrange(sandbox: Sandbox, copy: PrivateCopy, host: HostFolder | None, needs: Needs) -> Place:
@@ -54,12 +55,13 @@ def arrange(sandbox: Sandbox, copy: PrivateCopy, host: HostFolder | None, needs:
         programs += [*map(str, interpreters), *_TOOLS]
     elif not needs.is_agent:
         programs += _TOOLS
+    read = needs.read if needs.may_write_host else [*needs.read, *map(Path, sandbox.config.write)]
     view = needed = View(frozenset(), frozenset(), frozenset())
     if needs.backend:
-        view = sandbox.view(needs.projects, programs, needs.read, may_write=needs.is_agent)
+        view = sandbox.view(needs.projects, programs, read, may_write=needs.is_agent and needs.may_write_host)
         view = replace(view, write=view.write | {path.resolve() for path in needs.write if path.exists()})
     if needs.backend and needs.is_agent and project:
-        needed = sandbox.view((), needs.programs, needs.read, may_write=True)
+        needed = sandbox.view((), needs.programs, read, may_write=needs.may_write_host)
         if has_mounts and needs.access != "none":
             mounts += _needed_mounts(copy, project, needed, mounts)
     recorded_at = Path(needs.recorded_at) if needs.recorded_at else None

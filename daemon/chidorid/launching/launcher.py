@@ -80,6 +80,7 @@ class Job:
     clock_start: ClockSet | None = None
     input: bytes = field(default=b"", repr=False)  # This is the run's stored input, which may hold standard input.
     discards_writes: bool = False  # The sandbox lets the agent write to its real project, and then drops what it wrote.
+    keeps_host_unchanged: bool = False  # What the agent writes to the paths of `sandbox.write` is dropped or refused.
 
 
 class Launcher:
@@ -184,6 +185,7 @@ class Launcher:
             write=[clock.process_counts] if backend == "landlock" else [],
             access=folder.access,
             recorded_at=job.project.recorded_at,
+            may_write_host=not job.keeps_host_unchanged,
         )
         place = surroundings.arrange(self.sandbox, folder.copy.on_disk, job.project.host, needs)
         cwd, env, sandboxed = _working_folder(job, place, root), self._environment(job, root) | dict(command.env), None
@@ -200,6 +202,14 @@ class Launcher:
             env["CHIDORI_SOURCE_ROOT"] = str(place.in_copy(Path(env["CHIDORI_SOURCE_ROOT"])))
         if job.discards_writes and backend == "bubblewrap" and self.sandbox.has_overlays:
             place = replace(place, throwaway=[Path(each).resolve() for each in needs.projects if each])
+        if (
+            job.keeps_host_unchanged
+            and backend == "bubblewrap"
+            and self.sandbox.config.write
+            and self.sandbox.has_overlays
+        ):
+            writable = (Path(each).resolve() for each in self.sandbox.config.write)
+            place = replace(place, throwaway=[path for path in writable if path.is_dir()])
         if backend:
             sandboxed = self.sandbox.wrap(argv, place=place, folder=str(cwd), token=job.token)
             argv = sandboxed.argv

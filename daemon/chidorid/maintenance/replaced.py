@@ -69,7 +69,8 @@ def _clear(folder: Path, deleted: set[tuple[int, int]], erased: dict[str, str]) 
     keys = []
     removals = [schedules.removal_of(name) for name in schedules.names_with_labels(store, erased)]
     if erased:
-        wanted |= {state.number for state in states if RunFilter(erased).matches(state)}
+        matches = RunFilter(erased, with_children=True).matches
+        wanted |= {state.number for state in states if state.relations.parent is None and matches(state)}
         rows = store.scan_keys("memory_labels")
         keys = [key for key, stored in rows if labels.includes(MemoryLabels.decode(stored).labels, erased)]
     # A deleted run may be unfinished in this older copy, and must go all the same.

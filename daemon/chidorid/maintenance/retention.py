@@ -56,7 +56,7 @@ class Retention:
 
     async def _sweep(self, cutoffs_ms: Mapping[Status, int]) -> None:
         filters = (
-            RunFilter(statuses=frozenset({status}), updated_before_ms=cutoff_ms)
+            RunFilter(statuses=frozenset({status}), updated_before_ms=cutoff_ms, with_children=True)
             for status, cutoff_ms in cutoffs_ms.items()
             if cutoff_ms > 0
         )

@@ -79,7 +79,7 @@ class Notifier:
 
     def observe(self, run: Run) -> None:
         """Call this before each write of a run, once its status has been derived."""
-        if not self._receivers:
+        if not self._receivers or run.state.relations.backtest:
             return
         journal = run.journal
         before = journal.state_before_write

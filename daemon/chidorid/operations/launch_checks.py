@@ -30,5 +30,14 @@ class LaunchChecks:
         if model:
             self._providers.resolve(model, caller_variables)
 
+    def full_model_name(self, model: str, caller_variables: Collection[str]) -> str:
+        """As `require_model_available`, and return the name under which the model's replies are recorded."""
+        self.require_model_available(model, caller_variables)
+        return model and str(self._providers.resolve(model, caller_variables))
+
+    def require_sandbox(self, advice: str) -> None:
+        if not self._launcher.layers(isolate=True):
+            raise Forbidden(f"this host has no sandbox: {'; '.join(self._launcher.sandbox.support.problems)}; {advice}")
+
     def require_runnable(self, source: Source, launch: Launch) -> None:
         self._runners.check(source, launch)

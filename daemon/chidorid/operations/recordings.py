@@ -10,9 +10,11 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from chidori_journal.errors import Invalid, LeaseHeld, NotFound
-from chidori_journal.model.facts import HostFolder, RunPolicy
+from chidori_journal.model import transitions
+from chidori_journal.model.facts import BacktestRole, HostFolder, RunPolicy
 from chidori_journal.model.files import File, Manifest
 from chidori_journal.model.state import RunState
+from chidori_journal.model.values import digest
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid import wire
@@ -50,6 +52,7 @@ class ImportPiece:
     name: str
     data: bytes
     run_id: str = ""  # The first piece that has one sets the id of the imported run.
+    for_backtest: bool = False
 
 
 class RecordingOperations(Operations):
@@ -169,12 +172,17 @@ class RecordingOperations(Operations):
         from chidorid.operations.rules import importing
 
         limits = self._settings.value_limits
-        run_id, files = await _receive_files(pieces)
+        run_id, for_backtest, files = await _receive_files(pieces)
+        if for_backtest:
+            run_id = f"fixture-{await asyncio.to_thread(_digest_of, files)}"
         recording = await asyncio.to_thread(reading.read, files, limits)
         members = await asyncio.to_thread(importing.prepare, recording, limits)
         for batch in _batches(recording.contents):
             await self._staging.store_files(batch)
-        run = importing.store(self._registry, self._effects, self._settings, members, run_id)
+        if not (for_backtest and (run := self._registry.related(run_id))):
+            run = importing.store(self._registry, self._effects, self._settings, members, run_id)
+            if for_backtest:
+                run.apply(transitions.joined_backtest, BacktestRole("fixture"))
         manifest, workspace = recording.manifest, recording.manifest.workspace
         return pb.ImportResponse(
             run=await self._views.once_committed(run),
@@ -193,18 +201,22 @@ class RecordingOperations(Operations):
             raise NotFound(f"run {run.id} was deleted during its export") from None
 
 
-async def _receive_files(pieces: AsyncIterator[ImportPiece]) -> tuple[str, dict[str, bytes]]:
-    """Return the run id that the caller chose, if any, and the content of each file by its name."""
+async def _receive_files(pieces: AsyncIterator[ImportPiece]) -> tuple[str, bool, dict[str, bytes]]:
+    """Return the caller's choice of id, if any, whether the run is for a backtest, and the files by their names."""
     parts: defaultdict[str, list[bytes]] = defaultdict(list)
-    run_id, size = "", 0
+    run_id, for_backtest, size = "", False, 0
     async for piece in pieces:
-        run_id = run_id or piece.run_id
+        run_id, for_backtest = run_id or piece.run_id, for_backtest or piece.for_backtest
         size += len(piece.name) + len(piece.data) + len(piece.run_id)
         parts[piece.name].append(piece.data)
         if size > _MAX_IMPORT_BYTES or len(parts) > _MAX_IMPORT_FILES:
             raise Invalid(f"the recording is over the limit of 1 GiB or {_MAX_IMPORT_FILES:,} files")
     # Each file's parts are dropped as they are joined, so that the recording is never in memory twice.
-    return run_id, {name: b"".join(parts.pop(name)) for name in list(parts)}
+    return run_id, for_backtest, {name: b"".join(parts.pop(name)) for name in list(parts)}
+
+
+def _digest_of(files: Mapping[str, bytes]) -> str:
+    return digest("".join(f"{digest(files[name])}{name}\0" for name in sorted(files)).encode())[:20]
 
 
 def _batches(contents: Mapping[str, bytes]) -> Iterator[dict[str, bytes]]:

@@ -10,6 +10,7 @@ import secrets
 from chidori_journal.model.entries import ClockSet, End
 from chidori_journal.replay.ledger import Phase, Record
 from chidorid.clock import now_ms
+from chidorid.runs.backtesting import clock
 from chidorid.runs.run import Run
 
 
@@ -22,7 +23,11 @@ def set_start(run: Run, zone: str) -> None:
     """Start the clock at the present for the lease that was just granted, unless there are calls to replay."""
     ledger = run.ledger
     has_calls = any(not (record.is_note or record.copied or record.begin.optional) for record in ledger.top_level)
-    if not has_calls and not (ledger.clock_start and _follows_origin(run)):
+    if has_calls:
+        return
+    if source := run.backtested:
+        run.journal.append(clock.start(run, source, zone))
+    elif not (ledger.clock_start and _follows_origin(run)):
         at_ms, zone = (0, "") if run.state.inputs.real_clock else (now_ms(), zone)
         run.journal.append(ClockSet(0, at_ms, _new_seed(), zone, run.epoch))
 
@@ -33,6 +38,10 @@ def go_beyond_record(run: Run, record: Record) -> None:
     The seed is new because a replay may have drawn fewer numbers than the first pass, and must not go on to repeat
     that pass's ids. A fork waits with this for as long as its calls have to match those of its origin.
     """
+    if backtested := run.backtested:
+        if not record.clock:
+            run.journal.append(clock.with_outcome(run, backtested, record))
+        return
     if not _follows_origin(run):
         run.journal.append(ClockSet(record.seq, now_ms(), _new_seed(), epoch=run.epoch))
         return

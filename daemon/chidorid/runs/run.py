@@ -186,6 +186,16 @@ class Run:
             raise Damaged(f"the store is damaged: run {run_id} is missing; restore it from a copy")
         return run
 
+    def other(self, run_id: str) -> "Run | None":
+        """Return a run that may have been deleted, such as one that a backtest reads."""
+        return self._relatives.related(run_id) if run_id else None
+
+    @property
+    def backtested(self) -> "Run | None":
+        """The recorded run that this one follows, if it is part of a backtest."""
+        role = self.state.relations.backtest
+        return self.other(role.source_id) if role else None
+
     @cached_property
     def child_ids(self) -> list[str]:
         """The ids of the run's children and of their reruns, oldest first."""

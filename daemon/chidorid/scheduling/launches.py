@@ -127,8 +127,9 @@ class Launches:
             note += f"; {UNWRAPPED}"
         if state.placement.has_main:
             output.merge()
+        backtest = state.relations.backtest
         return Job(
-            run.id,
+            state.id_for_agent,
             Program(source, state.placement.launch),
             self._environments.passed(state),
             output,
@@ -137,10 +138,11 @@ class Launches:
             state.inputs.arguments,
             note,
             run.vault,
-            Project.of(run.owner.state),
+            Project.of(run.owner.state, backtest.checkout if backtest else None),
             partial(records.warn, run),
             clock_start=run.ledger.clock_start,
             input=run.journal.blob(state.inputs.input),
+            keeps_host_unchanged=backtest is not None,
         )
 
     def _stops(self, run: Run) -> Stops:

@@ -88,7 +88,7 @@ class Supervisor:
 
     def _can_park(self, run: Run) -> bool:
         """Whether the run's process may be stopped, because it only waits, and the wait may well be long."""
-        if not can_be_parked(run):
+        if not can_be_parked(run) or run.state.relations.backtest:  # A backtest skips long waits.
             return False
         deadline_ms = run.state.waiting.next_deadline_ms
         return deadline_ms is None or deadline_ms - now_ms() > self._settings.runs.park_after_s * 1000

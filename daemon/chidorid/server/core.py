@@ -33,6 +33,7 @@ from chidorid.persistence.staging import Staging
 from chidorid.persistence.uploads import Uploads
 from chidorid.rate_limits.limiter import Limiter
 from chidorid.runs.asks import Asks
+from chidorid.runs.backtesting.recordings import Recordings
 from chidorid.runs.calls.calls import Calls
 from chidorid.runs.calls.deadlocks import Deadlocks
 from chidorid.runs.calls.waits import Waits
@@ -82,6 +83,8 @@ class Core:
     background: BackgroundTasks
     effects: Effects
     running_commands: RunningCommands
+    calls: Calls
+    recordings: Recordings
     gate: Gate
     limiter: Limiter
     throttle: Throttle
@@ -133,6 +136,7 @@ def build_core(
     limiter = Limiter(settings.rate_limits, StoredQuotas(tables))
     throttle = Throttle(limiter, settings, committer)
     gate = Gate(effects, settings, budgets, throttle, origin_has_done=origins.has_done)
+    recordings = Recordings(effects)
     calls = Calls(effects, settings, budgets, throttle, staging, background)
     waits = Waits(effects, settings, calls)
     lifecycle = Lifecycle(calls, waits, registry)
@@ -151,7 +155,7 @@ def build_core(
 
     folders = AgentFolders(copies_folder, store, staging, settings, background)
     copies = PrivateCopies(copies_folder, store, background)
-    running_commands = RunningCommands(effects, calls, gate)
+    running_commands = RunningCommands(effects, calls, gate, recordings)
     effects[Exec.function] = Exec(registry, copies, launcher, environments, staging, running_commands)
 
     holders, verifications = LeaseHolders(), VerificationTokens()
@@ -167,6 +171,7 @@ def build_core(
         calls=calls,
         gate=gate,
         origins=origins,
+        recordings=recordings,
         lifecycle=lifecycle,
         gateway_url=gateway_url,
         renew_lease=leases.connected,
@@ -233,6 +238,8 @@ def build_core(
         background=background,
         effects=effects,
         running_commands=running_commands,
+        calls=calls,
+        recordings=recordings,
         gate=gate,
         limiter=limiter,
         throttle=throttle,

@@ -95,6 +95,7 @@ async def _start(home: Home, parts: Parts) -> None:
     if is_restored:
         core.tables.put("notes", offline.RESTORED, None)
         parts.committer.flush()
+    parts.backtests.resume(is_restored=is_restored)
     parts.eraser.resume()
     parts.pruner.resume()
     parts.retention.start()
@@ -114,6 +115,7 @@ async def _stop(home: Home, parts: Parts) -> None:
     core = parts.core
     await parts.grpc.report_stopping()
     await parts.scheduler.stop()
+    await parts.backtests.stop()
     await core.supervisor.drain()
     Announcement.withdraw(home.path)
     await parts.grpc.stop()

@@ -15,6 +15,7 @@ from chidorid import systemd
 from chidorid.api.grpc import decoding
 from chidorid.api.grpc.admin import AdminService
 from chidorid.api.grpc.authorization import Authorization
+from chidorid.api.grpc.backtests import BacktestsService
 from chidorid.api.grpc.branch import BranchService
 from chidorid.api.grpc.deploys import DeploysService
 from chidorid.api.grpc.history import HistoryService
@@ -24,6 +25,11 @@ from chidorid.api.grpc.schedules import SchedulesService
 from chidorid.api.grpc.server import GrpcServer
 from chidorid.api.http_switch import Endpoint, HttpSwitch, Server
 from chidorid.api.listener import HttpListener, Servers
+from chidorid.backtests.cases import Cases
+from chidorid.backtests.factory import RunFactory
+from chidorid.backtests.monitor import RunMonitor
+from chidorid.backtests.runner import BacktestRunner
+from chidorid.backtests.storage import StoredBacktests
 from chidorid.config import Config
 from chidorid.effects.catalog import own_effects
 from chidorid.home import Home
@@ -43,6 +49,7 @@ from chidorid.notifications.posting import Poster
 from chidorid.notifications.receivers import receivers_of
 from chidorid.operations.access import Guard
 from chidorid.operations.admin import AdminOperations, Location
+from chidorid.operations.backtests import BacktestOperations
 from chidorid.operations.branches import BranchOperations
 from chidorid.operations.browser_tokens import BrowserTokenOperations, BrowserTokens
 from chidorid.operations.deleting import DeletingOperations
@@ -113,6 +120,7 @@ class Parts:
     providers: Providers
     core: Core
     scheduler: Scheduler
+    backtests: BacktestRunner
     pruner: Pruner
     eraser: Eraser
     retention: Retention
@@ -164,6 +172,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
 
     def observe(run: Run) -> None:
         notifier.observe(run)
+        backtest_monitor.observe(run)
         for observer in observers:
             observer.observe(run)
 
@@ -181,6 +190,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         observe=observe,
     )
     registry, effects, uploads = core.registry, core.effects, core.uploads
+    backtest_monitor: RunMonitor = RunMonitor(registry, effects, core.calls, core.recordings, core.lifecycle)
     observers = [] if scratch else _observers(core, store, committer, writer, environ)
     pruner = Pruner(store, writer, committer, uploads, registry, home, launcher.is_in_use, [core.folders, core.copies])
     retention = Retention(store, pruner, settings)
@@ -311,6 +321,24 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
     )
     scheduler = Scheduler(StoredSchedules(store, committer), store, ScheduledRuns(starting, steering, decoding.new_run))
     schedules = ScheduleOperations(guard, scheduler, starting, environments, decoding.new_run)
+    stored_backtests = StoredBacktests(store, core.tables, committer)
+    cases = Cases(
+        registry, RunFactory(registry, stored_backtests, environments), backtest_monitor, effects, stored_backtests
+    )
+    backtest_runner = BacktestRunner(
+        stored_backtests, cases, registry, backtest_monitor, uploads, environments, decoding.backtest_plan
+    )
+    backtests = BacktestOperations(
+        guard,
+        runner=backtest_runner,
+        stored=stored_backtests,
+        selection=selection,
+        checks=checks,
+        store=store,
+        uploads=uploads,
+        effects=effects,
+        decode=decoding.backtest_plan,
+    )
     deploys = DeployOperations(guard, runs=runs, views=views, checks=checks, upgrades=core.upgrades)
     deployments = DeploymentOperations(
         guard,
@@ -353,6 +381,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         HistoryService(tokens, history, files),
         SchedulesService(tokens, schedules),
         DeploysService(tokens, deploys, deployments),
+        BacktestsService(tokens, backtests),
         AdminService(tokens, admin, maintenance, TokenOperations(guard, tokens), signing_in),
     )
 
@@ -403,6 +432,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         providers=providers,
         core=core,
         scheduler=scheduler,
+        backtests=backtest_runner,
         pruner=pruner,
         eraser=eraser,
         retention=retention,

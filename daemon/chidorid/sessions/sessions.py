@@ -17,6 +17,7 @@ from chidorid.languages.clock_files import ClockFile
 from chidorid.launching import programs
 from chidorid.persistence.staging import Staging
 from chidorid.redaction.vault import Vault
+from chidorid.runs.backtesting.recordings import Recordings
 from chidorid.runs.calls.calls import Calls
 from chidorid.runs.gating.gate import Gate
 from chidorid.runs.lifecycle import Lifecycle
@@ -51,6 +52,7 @@ class Sessions:
         calls: Calls,
         gate: Gate,
         origins: ForkOrigins,
+        recordings: Recordings,
         lifecycle: Lifecycle,
         gateway_url: str,
         renew_lease: Callable[[str], object],
@@ -66,6 +68,7 @@ class Sessions:
         self._calls = calls
         self._gate = gate
         self._origins = origins
+        self._recordings = recordings
         self._lifecycle = lifecycle
         self._gateway_url = gateway_url
         self._renew_lease = renew_lease
@@ -155,9 +158,10 @@ class Sessions:
             epoch=run.epoch,
             received=_Union(received, process.gateway.received_seqs),
             lax=state.source.lax,
-            # Both a fork's origin and a limit on calls may keep a step from running, so the SDK must ask first. And
-            # only if it asks can a step's changes to a project be told from those that came before the step.
+            # A fork's origin, a backtest or a limit on calls may keep a step from running, so the SDK must ask first.
+            # And only if it asks can a step's changes to a project be told from those that came before the step.
             eager=state.relations.origin is None
+            and state.relations.backtest is None
             and self._gate.max_calls(run) is None
             and not has_project
             and not has_optional_effects(run.ledger),
@@ -167,12 +171,24 @@ class Sessions:
         clock = ProgramClock(run.ledger, cursor, process.clock_file, run)
         outbox = Outbox(run, effects, vault, deliver, process.gateway, process.folder, clock)
         starter = CallStarter(
-            run, cursor, process.folder, intake, outbox, effects, calls, gate, self._origins, lifecycle
+            run,
+            cursor,
+            process.folder,
+            intake,
+            outbox,
+            effects,
+            calls,
+            gate,
+            self._origins,
+            self._recordings,
+            lifecycle,
         )
         session = LiveSession(
             run, process, cursor, intake, outbox, starter, effects, self._settings, calls, gate, lifecycle
         )
-        return self._start(session, vault, run.id, lease_ttl_ms=round(self._settings.runs.lease_ttl_s * 1000))
+        return self._start(
+            session, vault, state.id_for_agent, lease_ttl_ms=round(self._settings.runs.lease_ttl_s * 1000)
+        )
 
     def _open_verifying(self, verification: Verification, deliver: Deliver | None, received: Container[int]) -> Session:
         run, process, vault, state = verification.run, verification.process, verification.vault, verification.run.state

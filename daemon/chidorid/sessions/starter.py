@@ -10,13 +10,15 @@ from chidorid.children.fork_origins import ForkOrigins
 from chidorid.effects.base import Effects, FileChanges, Outcome
 from chidorid.effects.http_args import HttpArgs
 from chidorid.folders.agent_folder import AgentFolder
+from chidorid.runs.backtesting.recordings import Recordings
 from chidorid.runs.calls import records
 from chidorid.runs.calls.calls import Calls
+from chidorid.runs.counterparts import Counterpart
 from chidorid.runs.family import OutOfSeqs
 from chidorid.runs.gating.gate import Gate
 from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.run import Run
-from chidorid.sessions.messages.gateway_client import commits_files
+from chidorid.sessions.messages.gateway_client import FIRST_GATEWAY_NUMBER, commits_files
 from chidorid.sessions.messages.intake import Intake
 from chidorid.sessions.messages.outbox import Outbox
 
@@ -35,6 +37,7 @@ class CallStarter:
         calls: Calls,
         gate: Gate,
         origins: ForkOrigins,
+        recordings: Recordings,
         lifecycle: Lifecycle,
     ) -> None:
         self._run = run
@@ -47,6 +50,7 @@ class CallStarter:
         self._calls = calls
         self._gate = gate
         self._origins = origins
+        self._recordings = recordings
         self._lifecycle = lifecycle
 
     def start(self, call: Call) -> None:
@@ -108,10 +112,10 @@ class CallStarter:
 
     def _attempt(self, call: Call) -> None:
         run, args = self._run, self._intake.checked_args(call)
-        counterpart = self._origins.counterpart(run, call, args)
+        counterpart = self._counterpart(call, args)
         if counterpart.other_model:
             args = args.model_copy(update={"model": ""})
-        hold = None if counterpart.outcome else self._gate.check(run, call, args)
+        hold = counterpart.hold or (None if counterpart.outcome else self._gate.check(run, call, args))
         # Replay does not wait for a proxied request that has not been sent. Once it is, it gets another begin.
         was_optional = call.optional
         call.optional |= hold is not None and isinstance(args, HttpArgs) and args.proxied
@@ -130,6 +134,16 @@ class CallStarter:
             run.live_calls += 1
             self._take_effect(call, record, args)
 
+    def _counterpart(self, call: Call, args: Any) -> Counterpart:
+        if self._run.state.relations.backtest is None:
+            return self._origins.counterpart(self._run, call, args)
+        if self._folder and commits_files(call.number, call.function):  # A record may depend on the files.
+            parent = self._cursor.calls[call.parent].record if call.parent else None
+            self._run.journal.fence(self._epoch)
+            self._folder.commit(parent.seq if parent else None)
+        is_from_sdk = call.number < FIRST_GATEWAY_NUMBER
+        return self._recordings.counterpart(self._run, call, args, keeps_order=is_from_sdk and not call.parent)
+
     def _take_effect(self, call: Call, record: Record, args: Any) -> None:
         if call.function in RUN_BY_AGENT:
             if not call.started:
@@ -143,8 +157,8 @@ class CallStarter:
     def _goes_on(self, record: Record) -> bool:
         """Whether an open call needs no new attempt, because it did not depend on the process that made it."""
         if record.hold and not record.set_aside:
-            # The requests that these two holds waited for may have died with the daemon.
-            return record.hold.kind not in ("turn", "limit")
+            # The requests that these holds waited for may have died with the daemon.
+            return record.hold.kind not in ("turn", "limit", "backtest")
         if record.set_aside or record.phase is not Phase.BEGUN:
             return False
         return bool(record.begin.wait) or record.seq in self._run.in_flight

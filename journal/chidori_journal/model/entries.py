@@ -31,7 +31,8 @@ ZONE_PATTERN = r"[A-Za-z<][\w<>+:,/-]*(\.\d[\w:,/+-]*)*"
 # Why a call is held. With `turn`, a call under a budget waits until the cost of the calls in flight is known.
 # With `limit`, it waits for room under the limits of a provider or host, and with `backoff` for its next attempt.
 # With `pause`, its run is paused, and with `key_budget` the run's key has spent what its queue allows for now.
-HoldKind = Literal["approval", "budget", "turn", "limit", "backoff", "pause", "key_budget"]
+# With `backtest`, its run is part of a backtest, which decides what becomes of the call.
+HoldKind = Literal["approval", "budget", "turn", "limit", "backoff", "pause", "key_budget", "backtest"]
 WaitKind = Literal["input", "timer", "doubt", "children", "signal", "run", HoldKind]
 
 
@@ -109,7 +110,7 @@ class Begin:
     # Replay does not wait for this call. A gateway request that arrives while a step or tool runs is optional, since
     # it may come from that step or tool, which a replay does not run again.
     optional: bool = False
-    origin_seq: int = 0  # In a fork: the origin's record that this call stands for.
+    origin_seq: int = 0  # In a fork or a backtest: the other run's record that this call stands for.
     idempotency_key: str = ""  # A request's own header, which its args leave out because it may vary.
 
 
@@ -129,7 +130,7 @@ class End:
     partial_text: str = ""
     # The call succeeded, but its result reports a failure, such as HTTP 500. Retrying the run may repeat the call.
     soft_failure: bool = False
-    reused: bool = False  # In a fork: the outcome was taken from the origin, or supplied by the user.
+    reused: bool = False  # In a fork or a backtest: the outcome was taken from another run, or supplied by the user.
 
 
 @dataclass(frozen=True, slots=True)

@@ -129,6 +129,24 @@ class Origin:
 
 
 @dataclass(frozen=True, slots=True)
+class BacktestRole:
+    """What a run is to a backtest. Such a run, with its children, can have no effect, and is left out of lists."""
+
+    kind: Literal["fixture", "new", "baseline", "scorer", "stub"]
+    backtest_id: str = ""
+    budget_usd: float | None = None  # All runs of the backtest share this.
+    source_id: str = ""  # The run follows this recorded run, or for a child, this child of the recorded run.
+    earlier_ids: tuple[str, ...] = ()  # These runs of earlier backtests may have paid for the same requests.
+    model: str = ""  # Every model call goes to this model.
+    live_from_seq: int = 0  # A baseline takes no recorded reply from this seq on.
+    has_stored_code: bool = False  # A baseline's children run the code that the recorded run's children had.
+    checkout: HostFolder | None = None  # This folder stands in for the one that the run was recorded in.
+    stopped_for: str = ""  # The backtest has cancelled the run for this reason.
+    needs_tool: bool = False  # That reason is a call that had no record and no stub.
+    result: str = ""  # This is the finished case, as JSON. It quotes the run, so it must be deleted with it.
+
+
+@dataclass(frozen=True, slots=True)
 class Wait:
     """An open call that cannot go on until a person, a timer or another run does something."""
 

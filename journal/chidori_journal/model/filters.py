@@ -18,7 +18,7 @@ class RunFilter:
     created_since_ms: int = 0
     created_before_ms: int = 0
     updated_before_ms: int = 0  # The run's status last changed before this time.
-    with_children: bool = False  # Branches, sub-agents and actors can match too.
+    with_children: bool = False  # Branches, sub-agents, actors and the runs of backtests can match too.
     # The run needs a person, or waits for one of `missing_workers`, each of which is an agent and a version.
     needs_person: bool = False
     missing_workers: frozenset[tuple[str, str]] = frozenset()
@@ -35,7 +35,7 @@ class RunFilter:
     def matches(self, state: RunState) -> bool:
         identity = state.identity
         return (
-            (self.with_children or state.relations.parent is None)
+            (self.with_children or state.is_top_level)
             and labels.includes(identity.labels, self.labels)
             and self.agent in ("", identity.agent)
             and (not self.statuses or state.progress.status in self.statuses)

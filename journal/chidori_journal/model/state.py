@@ -10,6 +10,7 @@ from chidori_journal.model.divergence import Divergence
 from chidori_journal.model.entries import Charge, Failure
 from chidori_journal.model.facts import (
     Actor,
+    BacktestRole,
     ChildRestriction,
     HostFolder,
     Launch,
@@ -118,6 +119,7 @@ class Relations:
     parent: Parentage | None = None
     origin: Origin | None = None
     actor: Actor | None = None
+    backtest: BacktestRole | None = None
     observers: tuple[str, ...] = ()  # These runs, other than the parent, wait on this one.
     contacts: tuple[str, ...] = ()  # This run observes these.
     seqs: SeqRange | None = None  # Only a branch has a range of its own.
@@ -265,8 +267,15 @@ class RunState:
         return self.progress.status in FINISHED
 
     @property
+    def is_top_level(self) -> bool:
+        """Whether lists show the run by itself, since it is part of neither another run nor a backtest."""
+        return self.relations.parent is None and self.relations.backtest is None
+
+    @property
     def needs_person(self) -> bool:
         """Whether the run asks for a decision, or cannot go on by itself. One that waits for a signal is only idle."""
+        if self.relations.backtest:  # Its backtest ends it instead.
+            return False
         is_abandoned = self.progress.status is Status.INTERRUPTED and not self.placement.is_managed
         is_stuck = is_abandoned or self.waiting.needs_resume or self.progress.divergence is not None
         return not self.is_finished and (is_stuck or any(wait.kind in DECISIONS for wait in self.waiting.waits))
@@ -281,6 +290,11 @@ class RunState:
     def is_open_to_workers(self) -> bool:
         """Whether this is an attached or a queued run, the kinds that a worker's token could have started."""
         return not (self.placement.launch or self.relations.parent or self.identity.is_imported)
+
+    @property
+    def id_for_agent(self) -> str:
+        """The id that a live agent is told. In a backtest that is the recorded run's, which its calls may hold."""
+        return (self.relations.backtest and self.identity.recorded_as) or self.id
 
     @property
     def random_seed(self) -> str:

@@ -12,6 +12,7 @@ from chidori_journal.model.divergence import Divergence
 from chidori_journal.model.entries import Charge, Failure
 from chidori_journal.model.facts import (
     Actor,
+    BacktestRole,
     ChildRestriction,
     HostFolder,
     Launch,
@@ -63,6 +64,7 @@ def started(
 def spawned(state: RunState, parent: RunState, launch: Launch) -> RunState:
     """A child takes over its parent's labels, model, restrictions, secrets and view of memory."""
     given, inputs, place = parent.permissions, parent.inputs, parent.queueing
+    backtest = parent.relations.backtest and replace(parent.relations.backtest, source_id="", earlier_ids=())
     return replace(
         state,
         identity=replace(state.identity, labels=parent.identity.labels),
@@ -79,6 +81,7 @@ def spawned(state: RunState, parent: RunState, launch: Launch) -> RunState:
             RunPolicy(isolate=given.policy.isolate), given.must_isolate, restrictions=given.restrictions
         ),
         secrets=parent.secrets,
+        relations=replace(state.relations, backtest=backtest),
         memory=replace(state.memory, scope=parent.memory.scope),
     )
 
@@ -142,6 +145,17 @@ def imported(
         relations=replace(state.relations, seqs=seqs, last_shared_seq=seqs.stop - 1 if seqs else 0),
         ownership=Ownership(epoch=1),
     )
+
+
+def joined_backtest(state: RunState, role: BacktestRole) -> RunState:
+    return replace(state, relations=replace(state.relations, backtest=role))
+
+
+def follows_recording(state: RunState, source: RunState) -> RunState:
+    """A backtest's run takes the id and the seed that the agent of a recorded run had."""
+    assert state.relations.backtest
+    identity = replace(state.identity, seed=source.identity.seed, recorded_as=source.identity.recorded_as or source.id)
+    return joined_backtest(replace(state, identity=identity), replace(state.relations.backtest, source_id=source.id))
 
 
 def continued(state: RunState, *, input_id: str, position: int, children: int, spend: Mapping[str, Spend]) -> RunState:

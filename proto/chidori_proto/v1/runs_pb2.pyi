@@ -857,12 +857,14 @@ class ReplacedSecret(_message.Message):
     def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., where: _Optional[str] = ...) -> None: ...
 
 class ImportRequest(_message.Message):
-    __slots__ = ("piece", "id")
+    __slots__ = ("piece", "id", "for_backtest")
     PIECE_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    FOR_BACKTEST_FIELD_NUMBER: _ClassVar[int]
     piece: FilePiece
     id: str
-    def __init__(self, piece: _Optional[_Union[FilePiece, _Mapping]] = ..., id: _Optional[str] = ...) -> None: ...
+    for_backtest: bool
+    def __init__(self, piece: _Optional[_Union[FilePiece, _Mapping]] = ..., id: _Optional[str] = ..., for_backtest: _Optional[bool] = ...) -> None: ...
 
 class ImportResponse(_message.Message):
     __slots__ = ("run", "entry", "source", "child_source", "workspace_path", "working_folder", "source_root")

@@ -112,9 +112,11 @@ def _object_in(data: bytes) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def store(runs: RunsStub, pieces: Iterable[pb.FilePiece], run_id: str = "") -> pb.ImportResponse:
+def store(
+    runs: RunsStub, pieces: Iterable[pb.FilePiece], run_id: str = "", *, for_backtest: bool = False
+) -> pb.ImportResponse:
     """Import a recording into the daemon's store, under `run_id` or else under its own id."""
-    return runs.Import(pb.ImportRequest(piece=piece, id=run_id) for piece in pieces)
+    return runs.Import(pb.ImportRequest(piece=piece, id=run_id, for_backtest=for_backtest) for piece in pieces)
 
 
 def export(

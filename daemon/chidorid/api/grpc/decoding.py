@@ -1,6 +1,7 @@
 """Turning parts of requests into the arguments of operations."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 from chidori_journal.errors import Invalid
 from chidori_journal.model import labels
@@ -11,8 +12,10 @@ from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.sources import Source
 from chidori_proto.v1 import branch_pb2, common_pb2
 from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.backtests_pb2 import StartBacktestRequest
 from chidori_proto.v1.deploys_pb2 import UpgradeRequest
 from chidorid import wire
+from chidorid.backtests.plan import DEFAULT_JOBS, DEFAULT_TIMEOUT_S, Plan
 from chidorid.launching.programs import Program
 from chidorid.operations.arguments import CallerProcess, RunOptions, WaitRef
 from chidorid.operations.rules.signalling import NewSignal
@@ -68,6 +71,28 @@ def optional_source(request: pb.StartRequest | pb.ResumeRequest | branch_pb2.Rer
 def program(request: pb.ForkRequest | pb.ReplayRequest | UpgradeRequest) -> Program:
     source = wire.source_in(request.source)
     return Program(source, wire.launch_in(request.launch, source))
+
+
+def backtest_plan(request: StartBacktestRequest) -> Plan:
+    def optional(name: Literal["baseline_code", "scorer", "stubs"]) -> Program | None:
+        return program(getattr(request, name)) if request.HasField(name) else None
+
+    code = request.code
+    return Plan(
+        program=program(code),
+        files=workspace(code) if code.has_workspace else None,
+        checkout=host_folder(code),
+        isolate=not code.no_isolate,
+        model=request.model,
+        caller_variables=tuple(request.caller_variables),
+        budget_usd=request.budget_usd if request.HasField("budget_usd") else None,
+        has_baseline=request.baseline,
+        baseline=optional("baseline_code"),
+        scorer=optional("scorer"),
+        stubs=optional("stubs"),
+        jobs=request.jobs or DEFAULT_JOBS,
+        timeout_s=request.timeout_s or DEFAULT_TIMEOUT_S,
+    )
 
 
 def options(message: pb.StartRequest | pb.ResumeRequest | pb.ForkRequest | branch_pb2.Conditions) -> RunOptions:

@@ -216,7 +216,9 @@ class RunsService(Service, RunsServicer):
 
     @rpc(RecordingOperations.import_run)
     async def Import(self, request_iterator: AsyncIterator[pb.ImportRequest], context: Context) -> pb.ImportResponse:
-        pieces = (ImportPiece(each.piece.name, each.piece.data, each.id) async for each in request_iterator)
+        pieces = (
+            ImportPiece(each.piece.name, each.piece.data, each.id, each.for_backtest) async for each in request_iterator
+        )
         return await self._recordings.import_run(self._caller(context), pieces)
 
     @rpc(WorkerOperations.serve)

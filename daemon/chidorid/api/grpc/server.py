@@ -8,6 +8,7 @@ from chidori_journal.errors import Invalid
 from chidori_proto.discovery import is_loopback
 from chidori_proto.v1 import (
     admin_pb2_grpc,
+    backtests_pb2_grpc,
     branch_pb2_grpc,
     deploys_pb2_grpc,
     history_pb2_grpc,
@@ -17,6 +18,7 @@ from chidori_proto.v1 import (
 )
 from chidorid.api.grpc.admin import AdminService
 from chidorid.api.grpc.authorization import Authorization
+from chidorid.api.grpc.backtests import BacktestsService
 from chidorid.api.grpc.branch import BranchService
 from chidorid.api.grpc.deploys import DeploysService
 from chidorid.api.grpc.history import HistoryService
@@ -26,7 +28,8 @@ from chidorid.api.grpc.schedules import SchedulesService
 from chidorid.config import Config, TcpConfig
 
 _SERVICES = tuple(
-    f"chidori.v1.{name}" for name in ("HostCall", "Branch", "Runs", "History", "Schedules", "Deploys", "Admin")
+    f"chidori.v1.{name}"
+    for name in ("HostCall", "Branch", "Runs", "History", "Schedules", "Deploys", "Backtests", "Admin")
 )
 _LARGEST_UPLOAD_BYTES = 64 * 2**20
 _SOURCE_AND_SLACK_BYTES = 80 * 2**20
@@ -51,6 +54,7 @@ class GrpcServer:
         history: HistoryService,
         schedules: SchedulesService,
         deploys: DeploysService,
+        backtests: BacktestsService,
         admin: AdminService,
     ) -> None:
         host_call_pb2_grpc.add_HostCallServicer_to_server(host_call, self._server)
@@ -59,6 +63,7 @@ class GrpcServer:
         history_pb2_grpc.add_HistoryServicer_to_server(history, self._server)
         deploys_pb2_grpc.add_DeploysServicer_to_server(deploys, self._server)
         schedules_pb2_grpc.add_SchedulesServicer_to_server(schedules, self._server)
+        backtests_pb2_grpc.add_BacktestsServicer_to_server(backtests, self._server)
         admin_pb2_grpc.add_AdminServicer_to_server(admin, self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection([*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)

@@ -127,8 +127,9 @@ class Reply(Instant[ReplyArgs]):
         if state:
             why = "has had a reply already" if state.reply else "was left behind by continue_with"
             return Outcome.of(False, warning=f"this reply went to nobody, since its ask {why}")
-        # A fork or an imported run has the signals of another run, whose askers do not wait for this one.
-        if args.to and not (run.state.relations.origin or run.state.identity.is_imported):
+        # These kinds of run have the signals of another run, whose askers do not wait for this one.
+        relations = run.state.relations
+        if args.to and not (relations.origin or relations.backtest or run.state.identity.is_imported):
             return Outcome.failed(
                 "InvalidCall", f"run {run.id} was never asked {args.to}; only the asked run can reply"
             )

@@ -81,7 +81,7 @@ class Waits:
         if (hold := record.hold) and hold.kind == "backoff":
             return wait("timer", hold.at_ms, deadline_ms=hold.until_ms, awaited="timer", reason=hold.reason)
         if hold := record.hold:
-            on: Awaited = "work" if hold.kind in ("turn", "limit") else "person"
+            on: Awaited = "work" if hold.kind in ("turn", "limit", "backtest") else "person"
             return wait(hold.kind, hold.at_ms, awaited=on, reason=hold.reason, target=hold.target)
         if not begin.wait or record.phase is not Phase.BEGUN:
             return None

@@ -11,7 +11,7 @@ from chidori_journal.replay.matching import Call
 from chidorid.effects.base import Effects, Outcome, PaidTask, Task
 from chidorid.policy.rules import Subject, Verdict
 from chidorid.runs.context import RunContext
-from chidorid.runs.gating import cleanup, unrecorded
+from chidorid.runs.gating import cleanup, confinement, unrecorded
 from chidorid.runs.gating.budget import Budgets
 from chidorid.runs.gating.holds import Hold, limit_reached, lower_limit
 from chidorid.runs.gating.throttle import Throttle
@@ -39,6 +39,15 @@ class Gate:
 
     def check(self, run: Run, call: Call, args: Any) -> Hold | Outcome | None:
         """Return None if the call may go on, a hold if it must wait, and a failed outcome if it is denied."""
+        if run.state.relations.backtest is None:
+            return self._check(run, call, args)
+        effect, context = self._effects[call.function], RunContext(run, self._settings)
+        if refusal := confinement.refusal(run, effect, args, context):
+            return refusal
+        hold = self._check(run, call, args)
+        return confinement.unapproved(hold) if isinstance(hold, Hold) and hold.kind == "approval" else hold
+
+    def _check(self, run: Run, call: Call, args: Any) -> Hold | Outcome | None:
         effect, context = self._effects[call.function], RunContext(run, self._settings)
         if run.state.waiting.is_paused and not call.started:  # A step that has started by itself cannot be held.
             return Hold("pause", "the run is paused")

@@ -11,6 +11,8 @@ from chidorid.runs.gating.key_usage import KeyUsage
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
 
+_BACKTEST_PERIOD_MS = 30 * 86_400_000  # No backtest runs for this long.
+
 
 @dataclass(slots=True)
 class _InFlight:
@@ -24,6 +26,8 @@ class KeyBudgets:
     """Applies the rule of a run's own budget to a key: it ends at most one request over, however many runs it has.
 
     A run that reaches the budget needs no person. It sleeps until enough spending is older than the period.
+
+    The runs of a backtest share its budget in the same way, with its id as their key. They do not sleep, but are ended.
     """
 
     def __init__(self, settings: Settings, usage: KeyUsage) -> None:
@@ -34,6 +38,9 @@ class KeyBudgets:
         self._places: dict[tuple[Run, int], tuple[str, str]] = {}
 
     def budget_of(self, run: Run) -> Rate | None:
+        if role := run.state.relations.backtest:
+            usd = role.budget_usd
+            return None if usd is None else Rate(usd, _BACKTEST_PERIOD_MS, f"${usd:g}")
         if not run.state.queueing.key:
             return None
         return self._settings.queues[self._place(run)[0]].budget_per_key
@@ -45,6 +52,8 @@ class KeyBudgets:
         place, at_ms = self._place(run), now_ms()
         spent = self._usage.of(*place, "budget_per_key")
         spent_usd = spent.total(budget, at_ms)
+        if run.state.relations.backtest and spent_usd >= budget.amount:
+            return Hold("budget", f"the backtest has spent ${spent_usd:.4f} of its {budget}", "budget")
         if until_ms := spent.below_limit_at_ms(budget, at_ms):
             reason = f"its key has spent ${spent_usd:.4f} of {budget} (queues.{place[0]}.budget_per_key)"
             return Hold("key_budget", reason, until_ms=until_ms)
@@ -85,4 +94,6 @@ class KeyBudgets:
                 self._usage.note_unpriced(*place, charge.model, budget, family)
 
     def _place(self, run: Run) -> tuple[str, str]:
+        if role := run.state.relations.backtest:
+            return "", role.backtest_id  # No queue has this name.
         return self._settings.queue_of(run.state), run.state.queueing.key

@@ -52,6 +52,8 @@ class NewestVersions:
 
     def move(self, run: Run) -> None:
         """Have the run's next process be one of the newest version. An attached run's program decides for itself."""
+        if run.state.relations.backtest:
+            return
         if run.state.placement.served:
             run.apply(transitions.worker_version_fixed, self._newest_served(run.state.identity.agent))
         elif (launch := run.state.placement.launch) and launch.deployment:

@@ -210,7 +210,7 @@ def _row_of(state: RunState) -> bytes:
         _term("status", state.progress.status),
         _term("agent", identity.agent),
     ]
-    if state.relations.parent is None:
+    if state.is_top_level:
         parts.append(_TOP_LEVEL)
     if state.needs_person:
         parts.append(_NEEDS_PERSON)

@@ -56,12 +56,12 @@ def verify(
                 f"run {stored.run.id} was {wording.status(stored.run)} when it was exported, and verify needs a "
                 "completed one; finish it and export it again, or use `chidorictl replay`"
             )
-        _require_same_kind(stored.run.id, stored.entry, request)
+        require_same_kind(stored.run.id, stored.entry, request)
         _require_same_source(stored, request)
         request.arguments.extend(arguments or ())
         request.run_id, request.exact, request.calls_only = stored.run.id, True, calls_only
-        _use_checkout(stored, request)
-        _send_project(private, request, runs_dir, include)
+        use_checkout(stored, request)
+        send_project(private, request, runs_dir, include)
         return _report(stored.run, private.runs.Replay(request), "verified", json=json)
 
 
@@ -90,14 +90,14 @@ def replay(
         return _replay_unfinished(request, json=json)
     if runs_dir is None:
         run = remote().get(run_ids.complete(run_id)).run
-        _require_same_kind(run.id, run.launch.entry, request)
-        _send_project(remote(), request, runs_dir, include)
+        require_same_kind(run.id, run.launch.entry, request)
+        send_project(remote(), request, runs_dir, include)
         return _report(run, _replay_stored(request, run), "replays", json=json)
     with _private_daemon(run_id, runs_dir) as (private, pieces):
         stored = recordings.store(private.runs, pieces)
-        _require_same_kind(stored.run.id, stored.entry, request)
-        _use_checkout(stored, request)
-        _send_project(private, request, runs_dir, include)
+        require_same_kind(stored.run.id, stored.entry, request)
+        use_checkout(stored, request)
+        send_project(private, request, runs_dir, include)
         request.run_id = stored.run.id
         return _report(stored.run, private.runs.Replay(request), "replays", json=json)
 
@@ -160,7 +160,7 @@ def _fixture(run_id: str, runs_dir: Path) -> Path:
     return runs_dir / found[0]
 
 
-def _use_checkout(stored: pb.ImportResponse, request: pb.ReplayRequest) -> None:
+def use_checkout(stored: pb.ImportResponse, request: pb.ReplayRequest) -> None:
     """Name the folder that is to the agent's code here as the workspace was to it when the run was recorded."""
     if stored.entry == command_runs.ENTRY or not (stored.workspace_path and stored.source_root):
         return
@@ -176,7 +176,7 @@ def _use_checkout(stored: pb.ImportResponse, request: pb.ReplayRequest) -> None:
         request.host_folder.CopyFrom(host_folder)
 
 
-def _send_project(daemon: Remote, request: pb.ReplayRequest, runs_dir: Path | None, include: list[Path] | None) -> None:
+def send_project(daemon: Remote, request: pb.ReplayRequest, runs_dir: Path | None, include: list[Path] | None) -> None:
     """Upload the project that a run of a command is to start from, without the fixtures that may lie in it."""
     if request.source.entry != command_runs.ENTRY:
         return
@@ -192,7 +192,7 @@ def _send_project(daemon: Remote, request: pb.ReplayRequest, runs_dir: Path | No
         request.host_folder.CopyFrom(upload.host_folder)
 
 
-def _require_same_kind(run_id: str, recorded_entry: str, request: pb.ReplayRequest) -> None:
+def require_same_kind(run_id: str, recorded_entry: str, request: pb.ReplayRequest) -> None:
     is_command = recorded_entry == command_runs.ENTRY
     if is_command and request.source.entry != command_runs.ENTRY:
         raise UsageError(f"run {run_id} was started by `exec`; give the project's folder in place of a file")
@@ -200,9 +200,8 @@ def _require_same_kind(run_id: str, recorded_entry: str, request: pb.ReplayReque
         raise ChidoriError(f"{request.launch.source_root} is a folder; give the agent's file")
 
 
-def _require_same_source(stored: pb.ImportResponse, request: pb.ReplayRequest) -> None:
-    if not stored.source:
-        raise ChidoriError(f"run {stored.run.id} recorded no source to compare with; use `chidorictl replay`")
+def changed_source(stored: pb.ImportResponse, request: pb.ReplayRequest) -> list[str]:
+    """Return the paths of the source files that are not as a fixture recorded them."""
     contents = dict(request.source.files)
     for path in stored.child_source.keys() - contents.keys():
         with suppress(OSError, ValueError):
@@ -210,9 +209,15 @@ def _require_same_source(stored: pb.ImportResponse, request: pb.ReplayRequest) -
             contents |= {path: file.read_bytes()} if file.is_file() else {}
     recorded, now = {**stored.child_source, **stored.source}, _digests(contents)
     changed = sorted(path for path in recorded | now if recorded.get(path) != now.get(path))
-    if changed or stored.entry != request.source.entry:
+    return changed or ([stored.entry] if stored.entry != request.source.entry else [])
+
+
+def _require_same_source(stored: pb.ImportResponse, request: pb.ReplayRequest) -> None:
+    if not stored.source:
+        raise ChidoriError(f"run {stored.run.id} recorded no source to compare with; use `chidorictl replay`")
+    if changed := changed_source(stored, request):
         raise ChidoriError(
-            f"the source has changed since run {stored.run.id} was recorded: {', '.join(changed or [stored.entry])}; "
+            f"the source has changed since run {stored.run.id} was recorded: {', '.join(changed)}; "
             "record it again, or use `chidorictl replay`, which lets a refactor pass"
         )
 

@@ -1,0 +1,1 @@
+"""Backtests: running new code against many recorded runs, and judging each case."""
