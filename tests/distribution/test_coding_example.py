@@ -5,6 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from support.provider import calls_tool, says
 
 AGENT = Path(__file__).parents[2] / "examples/coding/agent.py"
@@ -15,6 +17,7 @@ def uses(tool, **arguments):
     return calls_tool(tool, json.dumps(arguments))
 
 
+@pytest.mark.slow
 def test_it_fixes_a_failing_test_in_a_git_repository(box, provider):
     assert len(AGENT.read_text().splitlines()) < 100
     shutil.copy(AGENT, box.project)
@@ -45,5 +48,6 @@ def test_it_fixes_a_failing_test_in_a_git_repository(box, provider):
     assert source.read_text() == BROKEN
     assert box.ctl("files", "fix", "stats.py").stdout == BROKEN.replace("//", "/")
     assert "+    return sum(numbers) / len(numbers)" in box.ctl("changes", "fix").stdout
+    box.drill("agent.py", "fix")
     box.ctl("apply", "fix")
     assert source.read_text() == BROKEN.replace("//", "/")

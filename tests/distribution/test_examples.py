@@ -84,6 +84,13 @@ def test_the_examples_own_fixtures_verify(box, fixture):
     box.ctl("verify", entry, fixture.name, "--runs-dir", "runs")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("fixture", sorted(ROOT.glob("examples/*/runs/*")), ids=lambda path: path.parent.parent.name)
+def test_the_examples_pass_their_drills(box, fixture):
+    shutil.copytree(fixture.parent.parent, box.project, dirs_exist_ok=True)
+    box.drill("agent.py", fixture.name, "--runs-dir", "runs")
+
+
 def test_the_research_team_survives_the_death_of_an_actor_and_of_the_daemon(box, provider):
     shutil.copytree(ROOT / "examples/team", box.project, dirs_exist_ok=True)
     box.env |= provider.env

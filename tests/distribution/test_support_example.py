@@ -111,3 +111,13 @@ def test_a_customer_is_served_through_kills_and_then_erased(shop):
     assert web.get("/customers/7/conversations").json() == []
     assert box.json("wait", box.json("schedule", "run", "nightly")["run_id"])["output"] == {"customers": 0}
     assert shop.say("And me?", "/customers/8/conversations/first").json() == {"reply": "And me?"}
+
+
+@pytest.mark.slow
+def test_a_conversation_passes_its_drill(shop):
+    shop.web.put(CHAT).raise_for_status()
+    shop.say("refund A1").raise_for_status()
+    shop.box.write("drilled.py", "from chidori_client import run\nfrom worker import conversation\nrun(conversation)\n")
+    shop.worker.terminate()  # A run can be drilled once no process holds it.
+    until(lambda: not shop.box.lines("leases"))
+    assert shop.box.drill("drilled.py", "chat-7-first")["waits"] == []

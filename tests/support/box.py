@@ -203,6 +203,12 @@ class Box:
         """Launch `agent.py` as the run `r`, without waiting for it."""
         self.ctl("run", "agent.py", "--id", "r", "--detach", *args)
 
+    def drill(self, *args):
+        """Drill a run, which must pass at every position. One hash seed is tried, to save time."""
+        report = self.json("drill", *args, "--repeats", "1")
+        assert report["positions"] > 1 and not report["left_out"], report
+        return report
+
     def effects(self):
         """Return the lines that agents have reported with `effect`."""
         path = self.project / "effects"

@@ -13,6 +13,7 @@ from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidori_proto.v1.backtests_pb2_grpc import BacktestsStub
 from chidori_proto.v1.branch_pb2_grpc import BranchStub
 from chidori_proto.v1.deploys_pb2_grpc import DeploysStub
+from chidori_proto.v1.drills_pb2_grpc import DrillsStub
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from chidori_proto.v1.schedules_pb2_grpc import SchedulesStub
@@ -33,6 +34,7 @@ class Remote:
         self.schedules = SchedulesStub(self._channel)
         self.deploys = DeploysStub(self._channel)
         self.backtests = BacktestsStub(self._channel)
+        self.drills = DrillsStub(self._channel)
         self.history = HistoryStub(self._channel)
 
     def get(self, run_id: str) -> runs_pb2.GetResponse:

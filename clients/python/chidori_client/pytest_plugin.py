@@ -1,6 +1,6 @@
-"""The pytest plugin, which adds the `chidori_replay` fixture and the `--chidori-record` flag.
+"""The pytest plugin, which adds the fixtures `chidori_replay` and `chidori_drill`, and the `--chidori-record` flag.
 
-pytest loads this module for every test suite, so the SDK is imported only when the fixture is used.
+pytest loads this module for every test suite, so the SDK is imported only when a fixture is used.
 """
 
 from collections.abc import Iterator
@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from chidori_client.testing import ReplayEnvironment, Replayer
+    from chidori_client.testing import Driller, ReplayEnvironment, Replayer
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    help = "run the agents of chidori_replay live, and record them anew"
+    help = "run the agents of chidori_replay and chidori_drill live, and record them anew"
     parser.addoption("--chidori-record", action="store_true", help=help)
 
 
@@ -32,3 +32,12 @@ def chidori_replay(_chidori_environment: "ReplayEnvironment", request: pytest.Fi
 
     test = request.node.nodeid.partition("::")[2]
     return Replayer(_chidori_environment, request.path.parent / "recordings" / request.path.stem, test)
+
+
+@pytest.fixture
+def chidori_drill(_chidori_environment: "ReplayEnvironment", request: pytest.FixtureRequest) -> "Driller":
+    """`chidori_drill(main, input)` checks that an agent survives a crash at each position of this test's recording."""
+    from chidori_client.testing import Driller
+
+    test = request.node.nodeid.partition("::")[2]
+    return Driller(_chidori_environment, request.path.parent / "recordings" / request.path.stem, test)

@@ -39,7 +39,9 @@ class Needs:
     write: Sequence[Path] = ()
     access: Access = "write"
     recorded_at: str = ""
-    may_write_host: bool = True  # Without this, an agent can only read the paths of `sandbox.write`.
+    may_write_host: bool = True  # Without this, an agent can only read the paths in the setting `sandbox.write`.
+    # Without this, the `projects` hold only what is in `read`, and the sandbox's settings show only programs.
+    sees_user_files: bool = True
 
 
 def arrange(sandbox: Sandbox, copy: PrivateCopy, host: HostFolder | None, needs: Needs) -> Place:
@@ -55,18 +57,19 @@ def arrange(sandbox: Sandbox, copy: PrivateCopy, host: HostFolder | None, needs:
         programs += [*map(str, interpreters), *_TOOLS]
     elif not needs.is_agent:
         programs += _TOOLS
-    read = needs.read if needs.may_write_host else [*needs.read, *map(Path, sandbox.config.write)]
     view = needed = View(frozenset(), frozenset(), frozenset())
     if needs.backend:
-        view = sandbox.view(needs.projects, programs, read, may_write=needs.is_agent and needs.may_write_host)
+        view = _view(sandbox, needs, needs.projects, programs)
         view = replace(view, write=view.write | {path.resolve() for path in needs.write if path.exists()})
     if needs.backend and needs.is_agent and project:
-        needed = sandbox.view((), needs.programs, read, may_write=needs.may_write_host)
+        needed = _view(sandbox, needs, (), needs.programs)
         if has_mounts and needs.access != "none":
             mounts += _needed_mounts(copy, project, needed, mounts)
     recorded_at = Path(needs.recorded_at) if needs.recorded_at else None
     named = [*programs, *needs.projects, *map(str, needs.read)]
     wanted = Wanted(copy.work, copy.scratch, view, project, recorded_at, mounts, named, needs.access)
+    if not needs.sees_user_files:
+        wanted = replace(wanted, empty_folders=_hideable(needs.projects))
     if has_mounts:
         place = places.with_mounts(wanted, sandbox.own_folders)
     else:
@@ -118,6 +121,31 @@ def variables(place: Place, inherited: Mapping[str, str], python: str, given: Ma
         **_IN_ANY_COPY,
         **given,
     }
+
+
+def _view(sandbox: Sandbox, needs: Needs, projects: Sequence[str], programs: Sequence[str]) -> View:
+    if not needs.sees_user_files:
+        read = [*needs.read, *filter(_holds_programs, map(Path, sandbox.config.read))]
+        view = sandbox.view(projects, programs, read, may_write=False, may_read=False)
+        return replace(view, hidden=view.hidden | set(_hideable(projects)))
+    if needs.may_write_host:
+        return sandbox.view(projects, programs, needs.read, may_write=needs.is_agent)
+    return sandbox.view(projects, programs, [*needs.read, *map(Path, sandbox.config.write)], may_write=False)
+
+
+def _hideable(projects: Sequence[str]) -> list[Path]:
+    """Return the folders of a project that can be hidden without hiding the agent's interpreter."""
+    folders = (Path(each).resolve() for each in projects if each)
+    return [each for each in folders if each.is_dir() and each != places.TMP and not _is_installation(each)]
+
+
+def _holds_programs(path: Path) -> bool:
+    is_on_path = any(Path(folder).is_relative_to(path) for folder in os.get_exec_path())
+    return is_on_path or os.path.isdir(path / "bin") or (os.path.isfile(path) and os.access(path, os.X_OK))
+
+
+def _is_installation(folder: Path) -> bool:
+    return any(os.path.exists(folder / "bin" / name) for name in ("sh", "python3"))
 
 
 def _host_mounts(sandbox: Sandbox, copy: PrivateCopy, host: HostFolder, *, has_mounts: bool) -> list[Mount]:

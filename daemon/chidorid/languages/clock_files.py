@@ -15,7 +15,7 @@ from pathlib import Path
 from chidori_journal.model.entries import ZONE_PATTERN, ClockSet
 from chidori_journal.model.values import digest
 
-_PYTHON_SITE = Path(__file__).resolve().with_name("python_site")
+PYTHON_SITE = Path(__file__).resolve().with_name("python_site")
 _NODE_SITE = Path(__file__).resolve().with_name("node_site")
 _FILE_BYTES = 128  # The size never changes, since processes map the file into memory.
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
@@ -39,7 +39,7 @@ class ClockFile:
     @property
     def readable(self) -> tuple[Path, ...]:
         """The paths that the sandbox must show."""
-        return (self.folder, _PYTHON_SITE, _NODE_SITE) if self._path.exists() else ()
+        return (self.folder, PYTHON_SITE, _NODE_SITE) if self._path.exists() else ()
 
     @property
     def process_counts(self) -> Path:
@@ -60,7 +60,7 @@ class ClockFile:
         preload = re.sub(r'(["\\])', r"\\\1", str(_NODE_SITE / "preload.cjs"))
         added = {
             "CHIDORI_CLOCK": str(self._path),
-            "PYTHONPATH": os.pathsep.join(filter(None, (str(_PYTHON_SITE), env.get("PYTHONPATH")))),
+            "PYTHONPATH": os.pathsep.join(filter(None, (str(PYTHON_SITE), env.get("PYTHONPATH")))),
             "NODE_OPTIONS": f'--require "{preload}" {env.get("NODE_OPTIONS", "")}'.strip(),
         }
         if not _is_shell(shutil.which(program, path=env.get("PATH")) or program):

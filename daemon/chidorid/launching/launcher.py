@@ -28,6 +28,7 @@ from chidorid.launching import command_setup, output_filter, standard_input
 from chidorid.launching.output import Output
 from chidorid.launching.programs import Program
 from chidorid.launching.runners import Runners
+from chidorid.launching.variations import Variation
 from chidorid.redaction.vault import Vault
 from chidorid.runs.resources.environments import Environments
 from chidorid.sandbox import monitor
@@ -81,6 +82,7 @@ class Job:
     input: bytes = field(default=b"", repr=False)  # This is the run's stored input, which may hold standard input.
     discards_writes: bool = False  # The sandbox lets the agent write to its real project, and then drops what it wrote.
     keeps_host_unchanged: bool = False  # What the agent writes to the paths of `sandbox.write` is dropped or refused.
+    variation: Variation | None = None  # Only a process of a drill has one.
 
 
 class Launcher:
@@ -187,10 +189,14 @@ class Launcher:
             recorded_at=job.project.recorded_at,
             may_write_host=not job.keeps_host_unchanged,
         )
+        if job.variation:
+            needs = job.variation.needs(needs, job.program)
         place = surroundings.arrange(self.sandbox, folder.copy.on_disk, job.project.host, needs)
         cwd, env, sandboxed = _working_folder(job, place, root), self._environment(job, root) | dict(command.env), None
         env = known_agents.variables(surroundings.agent_variables(place, env, backend), is_sandboxed=bool(backend))
         env |= clock.variables(job.clock_start, argv[0], env, job.env)
+        if job.variation:
+            env |= job.variation.variables(env)
         if is_command:
             env["PATH"] = command_setup.search_path(launch, place)
             argv = command_setup.command_line(argv, arguments, place, env, is_sandboxed=bool(backend))
@@ -200,16 +206,11 @@ class Launcher:
             entry = Path(launch.source_root, launch.entry)
             argv = [str(place.in_copy(entry)) if word == str(entry) else word for word in argv]
             env["CHIDORI_SOURCE_ROOT"] = str(place.in_copy(Path(env["CHIDORI_SOURCE_ROOT"])))
-        if job.discards_writes and backend == "bubblewrap" and self.sandbox.has_overlays:
-            place = replace(place, throwaway=[Path(each).resolve() for each in needs.projects if each])
-        if (
-            job.keeps_host_unchanged
-            and backend == "bubblewrap"
-            and self.sandbox.config.write
-            and self.sandbox.has_overlays
-        ):
-            writable = (Path(each).resolve() for each in self.sandbox.config.write)
-            place = replace(place, throwaway=[path for path in writable if path.is_dir()])
+        written = [*(needs.projects if job.discards_writes else ())]
+        if job.keeps_host_unchanged:
+            written += (each for each in self.sandbox.config.write if Path(each).is_dir())
+        if written and backend == "bubblewrap" and self.sandbox.has_overlays:
+            place = replace(place, throwaway=[Path(each).resolve() for each in written if each])
         if backend:
             sandboxed = self.sandbox.wrap(argv, place=place, folder=str(cwd), token=job.token)
             argv = sandboxed.argv

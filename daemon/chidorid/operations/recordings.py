@@ -17,7 +17,11 @@ from chidori_journal.model.state import RunState
 from chidori_journal.model.values import digest
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.drills_pb2 import DrillResponse
 from chidorid import wire
+from chidorid.drills.drill import Drill
+from chidorid.drills.options import DrillOptions
+from chidorid.drills.resuming import Resumer
 from chidorid.effects.base import Effects
 from chidorid.folders.checkouts import Checkout
 from chidorid.launching.launcher import Job, Project
@@ -108,25 +112,9 @@ class RecordingOperations(Operations):
         `checkout` is the folder that has the run's project here, if that is not where the run was recorded. `files`
         and `arguments`, if given, take the place of those that the run started with.
         """
-        run = await self._runs.find(caller, run_id)
-        self._checks.require_runnable(program.source, program.launch)
-        self._checks.require_policy_allowed(RunPolicy(isolate=isolate))
-        if checkout:
-            workspaces.check_host_folder(checkout, Manifest())
-        await run.journal.synced()
-        state, process_env = run.state, {**env, "PYTHONDONTWRITEBYTECODE": "1"}
-        output = self._outputs.of(f"verification-{secrets.token_hex(8)}")
+        run = await self._replayable(caller, run_id, program, checkout, isolate=isolate)
         verification = Verification.of(run, env, launch=program.launch, lax=lax, exact=exact, calls_only=calls_only)
-        job = Job(
-            state.identity.recorded_as or run.id,
-            program,
-            process_env,
-            output,
-            isolate,
-            arguments=tuple(map(verification.vault.conceal_text, arguments)) or state.inputs.arguments,
-            input=run.journal.blob(state.inputs.input),
-            project=Project.of(run.owner.state, checkout),
-        )
+        job = self._job(verification, program, env, checkout, arguments, isolate=isolate)
         if files is None:
             return await self._verifier.verify(verification, job)
         async with self._uploads.using([file.blob for _, file in files]):
@@ -135,6 +123,34 @@ class RecordingOperations(Operations):
             if exact and (divergence := edits.first_edit()):
                 return pb.ReplayResponse(divergence=wire.diverged(run.id, divergence).divergence)
             return await self._verifier.verify(verification, job, edits.first_tree())
+
+    @operation(OPERATORS)
+    async def drill(
+        self,
+        caller: Principal,
+        run_id: str,
+        program: Program,
+        options: DrillOptions,
+        *,
+        env: Mapping[str, str],
+        isolate: bool,
+        calls_only: bool,
+        checkout: HostFolder | None,
+        files: Sequence[tuple[str, File]] | None,
+        arguments: tuple[str, ...],
+    ) -> DrillResponse:
+        """Resume `program` from each position of the run, and report where it would diverge. See `verify` too."""
+        run = await self._replayable(caller, run_id, program, checkout, isolate=isolate)
+        verification = Verification.of(run, env, launch=program.launch, calls_only=calls_only)
+        job = self._job(verification, program, env, checkout, arguments, isolate=isolate)
+        async with self._uploads.using([file.blob for _, file in files or ()]):
+            first_tree = None
+            if files is not None:
+                given = workspaces.manifest_of(files, self._store)
+                edits = Checkout(run.workspace.manifest_after(0), given, verification.rules, self._store.blob)
+                first_tree = edits.first_tree()
+            resumer = Resumer(self._verifier, self._outputs, verification, job, first_tree, options.jobs)
+            return await Drill(resumer, self._effects, options).carry_out()
 
     @operation(READERS)
     async def export(
@@ -192,6 +208,40 @@ class RecordingOperations(Operations):
             workspace_path=workspace.path if workspace else "",
             working_folder=workspace.working_folder if workspace else "",
             source_root=workspace.source_root if workspace else "",
+        )
+
+    async def _replayable(
+        self, caller: Principal, run_id: str, program: Program, checkout: HostFolder | None, *, isolate: bool
+    ) -> Run:
+        """Return the run once it is on disk, or raise if `program` may not be launched against it."""
+        run = await self._runs.find(caller, run_id)
+        self._checks.require_runnable(program.source, program.launch)
+        self._checks.require_policy_allowed(RunPolicy(isolate=isolate))
+        if checkout:
+            workspaces.check_host_folder(checkout, Manifest())
+        await run.journal.synced()
+        return run
+
+    def _job(
+        self,
+        verification: Verification,
+        program: Program,
+        env: Mapping[str, str],
+        checkout: HostFolder | None,
+        arguments: tuple[str, ...],
+        *,
+        isolate: bool,
+    ) -> Job:
+        run, state = verification.run, verification.run.state
+        return Job(
+            state.identity.recorded_as or run.id,
+            program,
+            {**env, "PYTHONDONTWRITEBYTECODE": "1"},
+            self._outputs.of(f"verification-{secrets.token_hex(8)}"),
+            isolate,
+            arguments=tuple(map(verification.vault.conceal_text, arguments)) or state.inputs.arguments,
+            input=run.journal.blob(state.inputs.input),
+            project=Project.of(run.owner.state, checkout),
         )
 
     def _require_still_stored(self, run: Run) -> None:

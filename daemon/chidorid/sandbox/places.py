@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -42,6 +42,7 @@ class Wanted:
     mounts: Sequence[Mount] = ()
     named: Sequence[str] = ()  # The process uses these paths, so it needs the links that lead to them.
     access: Access = "write"
+    empty_folders: Sequence[Path] = ()  # These are hidden, but must exist, since the process may start in one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +60,7 @@ class Place:
     links: Mapping[Path, str] = field(default_factory=dict)
     folders_in_scratch: Sequence[str] = ()  # The sandbox mounts on these folders in /tmp, so they must be real folders.
     throwaway: Sequence[Path] = ()  # The process can write to these folders of its view, but its writes are discarded.
+    empty_folders: Sequence[Path] = ()  # as in `Wanted`
 
     @property
     def home(self) -> Path:
@@ -110,11 +112,11 @@ def with_mounts(wanted: Wanted, system: Sequence[Path]) -> Place:
     view = View(outside(view.read), outside(view.write), outside(view.hidden))
     named = links_to(shutil.which(each) or each for each in wanted.named if "/" in each or shutil.which(each))
     links = {link: target for link, target in named.items() if _is_outside(link, project)}
-    targets = (workspace, project or workspace, *links, *(path for path, _ in view.layers()))
+    empty = sorted(outside(wanted.empty_folders))
+    targets = (workspace, project or workspace, *links, *empty, *(path for path, _ in view.layers()))
     in_scratch = sorted({path.relative_to(TMP).parts[0] for path in targets if TMP in path.parents})
-    return Place(
-        wanted.work, wanted.scratch, workspace, TMP, view, project, wanted.access, wanted.mounts, links, in_scratch
-    )
+    place = Place(wanted.work, wanted.scratch, workspace, TMP, view, project, wanted.access, wanted.mounts, links)
+    return replace(place, folders_in_scratch=in_scratch, empty_folders=empty)
 
 
 def mounts_under_view(place: Place) -> list[str]:

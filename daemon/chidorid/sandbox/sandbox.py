@@ -68,10 +68,18 @@ class Sandbox:
         overlaps = any(real.is_relative_to(path) or path.is_relative_to(real) for path in hidden)
         return real.is_dir() and not folder.is_symlink() and not overlaps
 
-    def view(self, projects: Sequence[str], programs: Sequence[str], read: Sequence[Path], *, may_write: bool) -> View:
-        """Return what a process sees of the host. Only with `may_write` does the setting `sandbox.write` apply."""
+    def view(
+        self,
+        projects: Sequence[str],
+        programs: Sequence[str],
+        read: Sequence[Path],
+        *,
+        may_write: bool,
+        may_read: bool = True,
+    ) -> View:
+        """Return what a process sees of the host. The flags say whether `sandbox.write` and `sandbox.read` apply."""
         self._proxy.trust_variables()  # A view has only paths that exist.
-        read = [*read, self._proxy.certificates, *self.own_folders, *map(Path, self.config.read)]
+        read = [*read, self._proxy.certificates, *self.own_folders, *map(Path, self.config.read if may_read else ())]
         return view_of(projects, programs, read, map(Path, self.config.write if may_write else ()), self._hidden)
 
     def wrap(self, argv: list[str], *, place: Place, folder: str, token: str) -> SandboxedCommand:
@@ -155,6 +163,7 @@ class Sandbox:
     def _bubblewrap(self, place: Place, folder: str) -> list[str]:
         argv = [shutil.which("bwrap") or "bwrap", *host.BWRAP_ISOLATION, "--proc", "/proc", "--dev", "/dev"]
         argv += [*places.mounts_under_view(place), "--size", str(self.config.scratch_mb * _MB), "--tmpfs", "/dev/shm"]
+        argv += [word for path in place.empty_folders for word in ("--dir", str(path))]
         layers, read_only = place.view.layers(), ["/dev", "/"]
         for path, mode in layers:
             if path in place.throwaway and mode == "read":

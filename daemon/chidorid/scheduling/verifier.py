@@ -47,13 +47,21 @@ class Verifier:
         self._workers = workers
         self._settings = settings
 
+    def without_effects(self, job: Job) -> Job:
+        """Put a job into the sandbox if there is one, since `verify` and a drill promise to have no effect."""
+        is_moved = not job.isolate and self._launcher.can_isolate_any_agent
+        return replace(job, isolate=True, discards_writes=True) if is_moved else job
+
+    def is_sandboxed(self, job: Job) -> bool:
+        return bool(self._launcher.layers(isolate=job.isolate))
+
     async def verify(self, verification: Verification, job: Job, first_tree: Manifest | None = None) -> ReplayResponse:
         """`first_tree` has the files to start from, if they are not those that the run started with."""
         # This gets the session's last message and the process's exit code, in the order in which they come.
         ends: asyncio.Queue[Closed | int] = asyncio.Queue()
         run, verification = verification.run, replace(verification, ended=ends.put_nowait)
-        if verification.exact and not job.isolate and self._launcher.can_isolate_any_agent:
-            job = replace(job, isolate=True, discards_writes=True)  # `verify` promises to have no effect.
+        if verification.exact:
+            job = self.without_effects(job)
         env = dummies_of(run.state) | dict(job.env)
         job = replace(job, token=self._tokens.issue(verification), vault=verification.vault, env=env)
         job = replace(job, clock_start=verification.ledger.clock_start)
@@ -73,7 +81,7 @@ class Verifier:
                 run,
                 ledger,
                 verification.vault,
-                None if verification.calls_only else verification.rules,
+                None if verification.calls_only or verification.reruns else verification.rules,
                 diverged,
                 lost,
                 first_tree,

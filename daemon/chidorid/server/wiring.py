@@ -18,6 +18,7 @@ from chidorid.api.grpc.authorization import Authorization
 from chidorid.api.grpc.backtests import BacktestsService
 from chidorid.api.grpc.branch import BranchService
 from chidorid.api.grpc.deploys import DeploysService
+from chidorid.api.grpc.drills import DrillsService
 from chidorid.api.grpc.history import HistoryService
 from chidorid.api.grpc.host_call import HostCallService
 from chidorid.api.grpc.runs import RunsService
@@ -382,6 +383,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         SchedulesService(tokens, schedules),
         DeploysService(tokens, deploys, deployments),
         BacktestsService(tokens, backtests),
+        DrillsService(tokens, recordings),
         AdminService(tokens, admin, maintenance, TokenOperations(guard, tokens), signing_in),
     )
 

@@ -24,6 +24,7 @@ from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.lookup import RunLoader
 from chidorid.runs.run import Run
 from chidorid.sessions.core import AgentProcess, Session
+from chidorid.sessions.drilling import DrillSession
 from chidorid.sessions.gateway import GatewaySession
 from chidorid.sessions.live import LiveSession
 from chidorid.sessions.messages.gateway_client import GatewayRequest
@@ -200,11 +201,13 @@ class Sessions:
             received=_Union(received, process.gateway.received_seqs),
             lax=state.source.lax or verification.lax,
             read_only=True,
+            reruns=verification.reruns.seqs if verification.reruns else (),
         )
         intake = Intake(self._effects, self._settings, vault, state.identity.record_format, staging=None)
         clock = ProgramClock(verification.ledger, cursor, process.clock_file, None)
         outbox = Outbox(run, self._effects, vault, deliver, process.gateway, process.folder, clock)
-        session = VerifyingSession(verification, cursor, intake, outbox, self._effects, self._settings)
+        kind = DrillSession if verification.reruns else VerifyingSession
+        session = kind(verification, cursor, intake, outbox, self._effects, self._settings)
         return self._start(session, vault, state.identity.recorded_as or run.id, lease_ttl_ms=0)
 
     def _start(self, session: Session, vault: Vault, run_id: str, *, lease_ttl_ms: int) -> Session:

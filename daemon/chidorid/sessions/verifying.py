@@ -1,10 +1,10 @@
 """Verification: replaying a run against code, to see whether the code still does what was recorded."""
 
 import secrets
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from chidori_journal.model.divergence import Divergence
 from chidori_journal.model.facts import Launch
@@ -46,6 +46,25 @@ class Takeover:
 
 
 @dataclass(frozen=True, slots=True)
+class StepResult:
+    """How a step ended when it ran again. Two results are equal if the step did the same, as far as can be told."""
+
+    kind: Literal["returned", "raised", "strayed", "hung"]  # A step strays if it makes a call that has no record.
+    identity: str = ""  # This is the digest of the value, or the type of the error.
+    detail: str = field(default="", compare=False)  # This is the start of the value, or of the error's message.
+    site: str = field(default="", compare=False)
+
+
+@dataclass(slots=True)
+class Reruns:
+    """The steps that a drill runs again, as a resumed agent would, and what becomes of them. All are by seq."""
+
+    seqs: Container[int]
+    results: dict[int, StepResult] = field(default_factory=dict)
+    in_doubt: set[int] = field(default_factory=set)  # These steps have not repeated an unsafe call.
+
+
+@dataclass(frozen=True, slots=True)
 class Verification:
     """One replay of a run. It holds no lease, so any number can go on at once, even while the run does."""
 
@@ -61,6 +80,7 @@ class Verification:
     process: AgentProcess = field(default_factory=AgentProcess)
     marks: dict[str, int] = field(default_factory=dict)  # Each `mark` label gets the seq of the call after it.
     takeover: Takeover | None = None
+    reruns: Reruns | None = None  # Only a drill has this. It follows the rules of a resume, and compares no files.
     ended: Callable[[Closed], object] = lambda closed: None
 
     @staticmethod
@@ -82,6 +102,11 @@ class Verification:
         vault = Vault.for_replay(dummies_of(run.state), env)
         rules = rules_for(launch or run.state.placement.launch)
         return Verification(run, run.journal.committed_ledger(), not has_ended, vault, rules, lax, exact, calls_only)
+
+    def again(self, env: Mapping[str, str], process: AgentProcess, reruns: Reruns) -> "Verification":
+        """Return a verification for one process of a drill. It shares this one's ledger, which does not change."""
+        vault = Vault.for_replay(dummies_of(self.run.state), env)
+        return replace(self, vault=vault, process=process, marks={}, reruns=reruns)
 
 
 class VerificationTokens:

@@ -21,6 +21,13 @@ class Start:
 
 
 @dataclass(slots=True)
+class Rerun:
+    """Have the agent run this step again, though its record has ended. Call `Cursor.rerun_ended` afterwards."""
+
+    call: Call
+
+
+@dataclass(slots=True)
 class Copy:
     """Record the call with the outcome of `source`, and run nothing."""
 
@@ -78,4 +85,4 @@ class Recheck:
     """Call `Cursor.recheck`, now that the actions before this one are done."""
 
 
-Action = Release | Start | Copy | WentLive | Eager | Abandon | Doubt | Tolerate | Diverge | Recheck
+Action = Release | Start | Rerun | Copy | WentLive | Eager | Abandon | Doubt | Tolerate | Diverge | Recheck

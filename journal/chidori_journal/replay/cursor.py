@@ -32,6 +32,7 @@ from chidori_journal.replay.actions import (
     Eager,
     Recheck,
     Release,
+    Rerun,
     Start,
     Tolerate,
     WentLive,
@@ -78,6 +79,7 @@ class Cursor:
 
     `received` has the seqs whose outcomes a reconnecting agent already has. With `lax`, a call may take the next record
     of its function though their args differ. A `read_only` cursor starts nothing. `eager` allows the action `Eager`.
+    The steps with the seqs in `reruns` get a `Rerun`, and their recorded outcomes wait until that has ended.
     """
 
     def __init__(
@@ -90,6 +92,7 @@ class Cursor:
         lax: bool = False,
         read_only: bool = False,
         eager: bool = True,
+        reruns: Container[int] = (),
     ) -> None:
         self.actions: deque[Action] = deque()
         # By number: the calls whose outcome has not been released.
@@ -100,6 +103,8 @@ class Cursor:
         self._lax = lax
         self._read_only = read_only
         self._eager = eager
+        self._reruns = reruns
+        self._rerunning: set[int] = set()  # by seq
         self._nothing = Pool(read_args)
         self._blocked_at = 0
         self._claims: dict[int, Call] = {}
@@ -175,7 +180,7 @@ class Cursor:
         """Yield the next records whose calls did not overlap, so that their outcomes can be sent in advance."""
         scope = self._scopes[0]
         for ended, unclaimed in zip(() if self.calls else scope.outcomes, scope.unclaimed, strict=False):
-            if ended is not unclaimed:
+            if ended is not unclaimed or ended.seq in self._reruns:
                 return
             yield ended
 
@@ -200,6 +205,11 @@ class Cursor:
             self._start(scope, call)
         else:
             scope.held[call.number] = call
+
+    def withdraw(self, call: Call) -> None:
+        """Undo the `admit` of a call that is held, so that it can be refused."""
+        del self._scopes[call.parent].held[call.number]
+        self._forget(call)
 
     def should_record(self, note: Call) -> bool:
         """Return whether to record a note. During replay, that needs an unrecorded note after the last outcome."""
@@ -263,6 +273,15 @@ class Cursor:
     def leave_scope(self, call: Call) -> None:
         """Close the scope of a step or tool whose attempt has failed. Its call stays open for another."""
         self._close_scope(call.number)
+
+    def rerun_ended(self, call: Call) -> list[Record]:
+        """Let a step that has run again have its recorded outcome. Returns the recorded calls that it left out."""
+        assert call.record
+        left_out = list(self._scopes[call.number].unclaimed)
+        self._close_scope(call.number)
+        self._rerunning.remove(call.record.seq)
+        self._release(self._scopes[call.parent])
+        return left_out
 
     def ended(self, record: Record, parent_number: int | None) -> None:
         """Queue the outcome of a record that has just ended. `parent_number` is None if its parent has no scope."""
@@ -396,12 +415,17 @@ class Cursor:
             scope.held[call.number] = call
         elif record.phase is not Phase.DROPPED:
             scope.unreleased += 1
+            if record.seq in self._reruns:
+                self._rerunning.add(record.seq)
+                self.actions.append(Rerun(call))
             self._release(scope)
 
     def _release(self, scope: _Scope) -> None:
         while scope.outcomes and (call := self._claims.get(scope.outcomes[0].seq)):
             # A cancel is the agent's own act, so the agent must repeat it before any later outcome is released.
             if scope.outcomes[0].phase is Phase.CANCELLED and not call.cancelled:
+                break
+            if scope.outcomes[0].seq in self._rerunning:
                 break
             scope.outcomes.popleft()
             scope.unreleased -= 1

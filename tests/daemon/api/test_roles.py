@@ -55,6 +55,7 @@ WHO_MAY = {
     "Backtests/ListBacktests": READERS,
     "Backtests/ResumeBacktest": OPERATORS,
     "Backtests/CancelBacktest": OPERATORS,
+    "Drills/Drill": OPERATORS,
     "Deploys/Upgrade": OPERATORS,
     "Deploys/Deploy": OPERATORS,
     "Deploys/ListDeployments": READERS,

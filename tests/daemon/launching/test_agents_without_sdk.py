@@ -65,6 +65,15 @@ def test_it_resumes_after_a_kill_on_its_recorded_source(box, provider, entry):
     assert "another process" not in logs  # Being parked is no error.
 
 
+@pytest.mark.slow
+def test_it_passes_its_drill(box, provider, entry):
+    provider.will(says("Hello"))
+    start(box, entry, code=4)
+    box.ctl("answer", "r", "yes")
+    box.ctl("wait", "r")
+    assert box.drill(entry, "r")["positions"] == 4
+
+
 def test_a_failed_call_fails_the_run(box, provider, entry):
     provider.will(fails(400, 'no "such" model'))
     report = start(box, entry, code=1)

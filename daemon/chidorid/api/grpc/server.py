@@ -11,6 +11,7 @@ from chidori_proto.v1 import (
     backtests_pb2_grpc,
     branch_pb2_grpc,
     deploys_pb2_grpc,
+    drills_pb2_grpc,
     history_pb2_grpc,
     host_call_pb2_grpc,
     runs_pb2_grpc,
@@ -21,6 +22,7 @@ from chidorid.api.grpc.authorization import Authorization
 from chidorid.api.grpc.backtests import BacktestsService
 from chidorid.api.grpc.branch import BranchService
 from chidorid.api.grpc.deploys import DeploysService
+from chidorid.api.grpc.drills import DrillsService
 from chidorid.api.grpc.history import HistoryService
 from chidorid.api.grpc.host_call import HostCallService
 from chidorid.api.grpc.runs import RunsService
@@ -29,7 +31,7 @@ from chidorid.config import Config, TcpConfig
 
 _SERVICES = tuple(
     f"chidori.v1.{name}"
-    for name in ("HostCall", "Branch", "Runs", "History", "Schedules", "Deploys", "Backtests", "Admin")
+    for name in ("HostCall", "Branch", "Runs", "History", "Schedules", "Deploys", "Backtests", "Drills", "Admin")
 )
 _LARGEST_UPLOAD_BYTES = 64 * 2**20
 _SOURCE_AND_SLACK_BYTES = 80 * 2**20
@@ -55,6 +57,7 @@ class GrpcServer:
         schedules: SchedulesService,
         deploys: DeploysService,
         backtests: BacktestsService,
+        drills: DrillsService,
         admin: AdminService,
     ) -> None:
         host_call_pb2_grpc.add_HostCallServicer_to_server(host_call, self._server)
@@ -62,6 +65,7 @@ class GrpcServer:
         branch_pb2_grpc.add_BranchServicer_to_server(branch, self._server)
         history_pb2_grpc.add_HistoryServicer_to_server(history, self._server)
         deploys_pb2_grpc.add_DeploysServicer_to_server(deploys, self._server)
+        drills_pb2_grpc.add_DrillsServicer_to_server(drills, self._server)
         schedules_pb2_grpc.add_SchedulesServicer_to_server(schedules, self._server)
         backtests_pb2_grpc.add_BacktestsServicer_to_server(backtests, self._server)
         admin_pb2_grpc.add_AdminServicer_to_server(admin, self._server)

@@ -9,6 +9,8 @@ import sys
 
 if os.environ.get("CHIDORI_CLOCK") and sys.hexversion >= 0x03080000 and sys.implementation.name == "cpython":
     __import__("_chidori_recorded").install(os.environ["CHIDORI_CLOCK"])
+if os.environ.get("CHIDORI_REVERSE_SETS") and sys.hexversion >= 0x03080000 and sys.implementation.name == "cpython":
+    __import__("_chidori_reversed_sets").install(os.environ["CHIDORI_REVERSE_SETS"])
 
 _folder = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _folder]

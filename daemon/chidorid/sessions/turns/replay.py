@@ -58,6 +58,7 @@ class TurnReplay:
         self.rules = rules
         self.is_strict = is_strict
         self.is_takeover = False  # Other code is checked, which may have a turn's record on the terms of a resume.
+        self.records_differences = True  # A drill matches as a resume does, but must leave the run as it is.
         self.unmatched: dict[int, tuple[Call, Request]] = {}  # By number, these requests have found no record yet.
         self.last_call_at = time.monotonic()
         self._run = run
@@ -204,7 +205,7 @@ class TurnReplay:
         if record is None:  # No turn is left on record, so the request will go live.
             self._tolerances.history.learn(request.sent, request.restored)
         elif match and not self.is_strict:
-            if match.differs:
+            if match.differs and self.records_differences:
                 self._journal.append(Differed(match.seq, self._difference(match.recorded, request)))
             if record.is_open:  # It may be sent again, and must then be what was asked the first time.
                 self._rewrite(call, request, self._tolerances.history.as_recorded(request.sent))

@@ -13,10 +13,12 @@ from typer import Argument, Option
 from chidori_client.errors import ChidoriError
 from chidori_client.tooling import ScratchDaemon, Upload, channels, recordings, settings
 from chidori_common import command_runs
-from chidori_common.views import advice, shapes, wording
+from chidori_common.views import advice, drills, shapes, wording
 from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.drills_pb2 import DrillRequest
 from chidorictl import agents, installed
 from chidorictl.arguments import run_ids
+from chidorictl.arguments.drill_flags import DrillCallsOnly, Jobs, Repeats, Sample, Seed, Skip
 from chidorictl.arguments.options import RUN_HELP, Arguments, Env, Include, Json, Lax, text
 from chidorictl.arguments.policy_flags import NoIsolate, isolates_by_default
 from chidorictl.exits import Exit, UsageError
@@ -100,6 +102,44 @@ def replay(
         send_project(private, request, runs_dir, include)
         request.run_id = stored.run.id
         return _report(stored.run, private.runs.Replay(request), "replays", json=json)
+
+
+def drill(
+    file: Code,
+    run_id: Recorded,
+    arguments: Arguments = None,
+    runs_dir: RunsDir = None,
+    sample: Sample = None,
+    seed: Seed = None,
+    repeats: Repeats = None,
+    jobs: Jobs = None,
+    skip: Skip = None,
+    calls_only: DrillCallsOnly = False,
+    env: Env = None,
+    include: Include = None,
+    no_isolate: NoIsolate = False,
+    json: Json = False,
+) -> Exit:
+    """Check that an agent survives a crash at every position of a recorded run, with nothing live.
+
+    Steps run again in the sandbox, and tools do not run. Exits with 0 on a pass, 3 if a crash would lead to a
+    divergence, and 1 for anything else.
+    """
+    request = DrillRequest(sample=sample, seed=seed, repeats=repeats, jobs=jobs, skip=skip)
+    with _private_daemon(run_id, runs_dir) as (private, pieces):
+        request.replay.CopyFrom(replay_request(file, env, no_isolate=no_isolate))
+        stored = recordings.store(private.runs, pieces)
+        require_same_kind(stored.run.id, stored.entry, request.replay)
+        request.replay.arguments.extend(arguments or ())
+        request.replay.run_id, request.replay.calls_only = stored.run.id, calls_only
+        use_checkout(stored, request.replay)
+        send_project(private, request.replay, runs_dir, include)
+        response = private.drills.Drill(request)
+    if json:
+        show_json(drills.as_json(stored.run.id, response))
+    else:
+        show("\n\n".join(filter(None, (drills.headline(stored.run.id, response), drills.details(response)))))
+    return Exit.FAILURE if response.error else Exit.DIVERGED if response.faults else Exit.SUCCESS
 
 
 def replay_request(file: Path, env: list[str] | None, *, no_isolate: bool) -> pb.ReplayRequest:
@@ -253,4 +293,4 @@ def _report(run: pb.Run, response: pb.ReplayResponse, passed: str, *, json: bool
     return code
 
 
-COMMANDS = (verify, replay)
+COMMANDS = (verify, replay, drill)

@@ -1,0 +1,41 @@
+"""The search for an order, or anything else, that differs from one process of the agent to the next."""
+
+import asyncio
+
+from chidorid.drills.faults import Fault
+from chidorid.drills.resuming import Attempt, Resumer
+from chidorid.launching.variations import ALL_SETS, ALL_SETS_WITH_SITES, SITE_PREFIX, Variation
+
+_NOT_PYTHON = (".go", ".ts", ".mts", ".js", ".mjs", ".cjs")
+_MOST_SITES = 8
+
+
+async def find_varying_order(resumer: Resumer, replay: Attempt, repeats: int) -> Fault | None:
+    """Replay the run with its sets reversed and with other hash seeds, and return a fault if any ends unlike `replay`.
+
+    The seeds are always the same, so that a drill which passes today passes tomorrow.
+    """
+    variations = [Variation(hash_seed=seed) for seed in range(1, repeats + 1)]
+    if not resumer.job.program.source.tree.entry.endswith(_NOT_PYTHON):
+        variations.insert(0, Variation(reversed_sets=ALL_SETS))
+    attempts = await asyncio.gather(*(resumer.resume(variation=each) for each in variations))
+    changed = (pair for pair in zip(variations, attempts, strict=True) if not pair[1].ended_like(replay))
+    variation, attempt = next(changed, (None, replay))
+    if variation is None:
+        return None
+    shown = attempt if replay.passed else replay
+    replay_again, again = await asyncio.gather(resumer.resume(), resumer.resume(variation=variation))
+    is_repeatable = replay_again.ended_like(replay) and again.ended_like(attempt)
+    if not is_repeatable or resumer.job.program.source.tree.entry.endswith(_NOT_PYTHON):
+        return Fault("unrepeatable", shown)
+    return Fault("set_order", shown, site=await _site_of_set(resumer, replay) if variation.reversed_sets else "")
+
+
+async def _site_of_set(resumer: Resumer, replay: Attempt) -> str:
+    """Return a line whose set alone makes the difference. It is looked for among the last that iterated over one."""
+    printed = (await resumer.resume(variation=Variation(reversed_sets=ALL_SETS_WITH_SITES))).printed
+    sites = [line.partition(SITE_PREFIX)[2] for line in reversed(printed.splitlines()) if SITE_PREFIX in line]
+    for site in list(dict.fromkeys(sites))[:_MOST_SITES]:
+        if not (await resumer.resume(variation=Variation(reversed_sets=site))).ended_like(replay):
+            return site
+    return ""
