@@ -82,7 +82,7 @@ bench: .venv/.dev
 	scripts/install-agents claude-code && PYTHONPATH=tests $(BIN)/python benchmarks/real_agent.py || missed=1; exit $$missed
 
 chaos: .venv/.dev
-	PYTHONPATH=tests $(BIN)/python -m chaos --faults $(or $(FAULTS),1000) --seed $(or $(SEED),1)
+	PYTHONPATH=tests $(BIN)/python -m chaos --faults $(or $(FAULTS),1000) --seed $(or $(SEED),1) --store $(or $(STORE),lmdb)
 
 fuzz: .venv/.dev
 	FUZZ_SCALE=$(or $(SCALE),20) FUZZ_SEED=$(or $(SEED),1) $(BIN)/pytest -q --timeout 0 tests/fuzz tests/daemon/api/http/test_schema.py

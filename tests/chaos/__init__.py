@@ -2,4 +2,6 @@
 
 Start with `round.py`. It applies `faults.py` to a `machine.py`, while `person.py` keeps runs going and `maintenance.py`
 works on the store. Everything that happens goes into `event_log.py`, which `checker.py` holds to the promises.
+
+With PostgreSQL, the machine is a `cluster.py`, and the faults are those of `cluster_faults.py`.
 """

@@ -18,6 +18,9 @@ STUCK = "a run is stuck"
 UNSOUND = "the daemon or its store is unsound"
 FULL = "a full disk stopped a start, a prune or a delete"
 BAD_COPY = "a backup or the mirror is not whole"
+DEPOSED_COMMIT = "a daemon committed without the lease"
+DEPOSED_REQUEST = "a daemon sent a request to the provider without the lease"
+REPLICAS_DIFFER = "a replica differs from the database"
 
 _UNSAFE = ("unsafe", "gated", "post")
 # The daemon gives up on an agent that keeps dying, and the faults do make it die.

@@ -18,12 +18,12 @@ from chidori_proto.v1 import admin_pb2, runs_pb2
 _TIMEOUT_S = 30
 
 
-def _send(pid, number):
+def send(pid, number):
     with suppress(ProcessLookupError):
         os.kill(pid, number)
 
 
-def _lasting(seconds, or_until=lambda: False):
+def lasting(seconds, or_until=lambda: False):
     """Yield until this much time has passed or the condition holds."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline and not or_until():
@@ -33,66 +33,70 @@ def _lasting(seconds, or_until=lambda: False):
 def _until_replaced(round, victim):
     """Yield until another process takes over one of the victim's runs. One time in four, stop before a lease ends."""
     if round.random.random() < 0.25:
-        yield from _lasting(round.random.uniform(0, LEASE_TTL_S))
+        yield from lasting(round.random.uniform(0, LEASE_TTL_S))
         return
     passes = round.machine.events.passes
     runs, earlier = {each.run for each in passes.values() if each.pid == victim}, set(passes)
-    yield from _lasting(4 * LEASE_TTL_S, lambda: any(passes[by].run in runs for by in passes.keys() - earlier))
-    yield from _lasting(round.random.uniform(0, 0.3))
+    yield from lasting(4 * LEASE_TTL_S, lambda: any(passes[by].run in runs for by in passes.keys() - earlier))
+    yield from lasting(round.random.uniform(0, 0.3))
 
 
 def kill_agent(round, victim):
-    _send(victim, signal.SIGKILL)
+    send(victim, signal.SIGKILL)
     yield
 
 
 def freeze_agent(round, victim):
-    _send(victim, signal.SIGSTOP)
+    send(victim, signal.SIGSTOP)
     yield from _until_replaced(round, victim)
     if round.machine.owns(victim):
-        _send(victim, signal.SIGCONT)
+        send(victim, signal.SIGCONT)
 
 
 def drop_connection(round, victim):
-    round.machine.relay.stall(victim)
-    yield from _lasting(round.random.uniform(0, 0.1))
-    round.machine.relay.drop(victim)
+    for relay in round.machine.relays:
+        relay.stall(victim)
+    yield from lasting(round.random.uniform(0, 0.1))
+    for relay in round.machine.relays:
+        relay.drop(victim)
 
 
 def cut_off_agent(round, victim):
     """Hold up an agent's traffic. Unlike a frozen agent it keeps running, and what it sends arrives late."""
-    round.machine.relay.stall(victim)
+    for relay in round.machine.relays:
+        relay.stall(victim)
     yield from _until_replaced(round, victim)
-    round.machine.relay.release(victim)
+    for relay in round.machine.relays:
+        relay.release(victim)
 
 
 def kill_daemon(round, victim):
-    _send(round.machine.daemon_pid, signal.SIGKILL)
+    round.machine.active.kill()
     yield
 
 
 def stop_daemon(round, victim):
-    _send(round.machine.daemon_pid, signal.SIGTERM)
-    yield
+    host, process = round.machine.active, round.machine.active.process
+    host.send(signal.SIGTERM)
+    yield from lasting(_TIMEOUT_S, lambda: host.role != "active" or host.process is not process)
 
 
 def freeze_daemon(round, victim):
-    pid = round.machine.daemon_pid
-    _send(pid, signal.SIGSTOP)
-    yield from _lasting(round.random.uniform(0, 1.5 * LEASE_TTL_S))
-    if round.machine.daemon_pid == pid:
-        _send(pid, signal.SIGCONT)
+    host = round.machine.active
+    host.send(signal.SIGSTOP)
+    yield from lasting(round.random.uniform(0, 1.5 * LEASE_TTL_S))
+    host.send(signal.SIGCONT)
 
 
 def kill_everything(round, victim):
-    for pid in (round.machine.daemon_pid, *round.agents()):
-        _send(pid, signal.SIGKILL)
+    for pid in (*(host.process.pid for host in round.machine.hosts), *round.agents()):
+        send(pid, signal.SIGKILL)
     yield
 
 
 def fill_disk(round, victim):
     machine, person = round.machine, round.person
-    machine.disk.fill()
+    machine.active.disk.fill()
     with suppress(grpc.RpcError):  # A commit fails only once the store's own free pages are used up.
         person.runs.Upload(runs_pb2.UploadRequest(contents=[os.urandom(2**18)]), timeout=0.1)
 
@@ -101,45 +105,45 @@ def fill_disk(round, victim):
             return person.admin.Status(admin_pb2.StatusRequest(), timeout=1).store_error
         return False
 
-    yield from _lasting(5, is_failing)
+    yield from lasting(5, is_failing)
     round.checker.counts["failed commits"] += bool(is_failing())
-    yield from _lasting(round.random.uniform(0, 0.5))
+    yield from lasting(round.random.uniform(0, 0.5))
     if round.random.random() < 0.4:  # Kill the daemon or an agent while results still wait for disk space.
-        pid = round.random.choice([machine.daemon_pid, *round.agents()])
-        _send(pid, signal.SIGKILL)
-        yield from _lasting(round.random.uniform(0.1, 1))
-    yield from _lasting(_TIMEOUT_S, lambda: machine.is_serving)
+        pid = round.random.choice([machine.active.process.pid, *round.agents()])
+        send(pid, signal.SIGKILL)
+        yield from lasting(round.random.uniform(0.1, 1))
+    yield from lasting(_TIMEOUT_S, lambda: machine.is_serving)
     if not machine.is_serving:
         round.checker.broke(FULL, "daemon", "it does not start")
     elif round.random.random() < 0.6:
         job = round.maintenance.start(round.random.choice(["delete", "prune"]), round.random.random(), cancels=0)
-        yield from _lasting(_TIMEOUT_S, job.done)
+        yield from lasting(_TIMEOUT_S, job.done)
         if not job.done():
             round.checker.broke(FULL, "daemon", "a prune or a delete hangs")
-    machine.disk.free()
+    machine.active.disk.free()
 
 
 def cut_off_mirror(round, victim):
     round.machine.toggle_mirror()
-    yield from _lasting(round.random.uniform(0.2, 1.5))
+    yield from lasting(round.random.uniform(0.2, 1.5))
     round.machine.toggle_mirror()
 
 
 def compact(round, victim):
     """Restart the daemon so that it compacts its store. Half of the time, kill it while it does."""
-    machine, store = round.machine, round.machine.home / "store"
-    pid, files, file = machine.daemon_pid, set(os.listdir(store)), (store / "data.mdb").stat().st_ino
+    machine, store = round.machine, round.machine.active.home / "store"
+    pid, files, file = machine.active.process.pid, set(os.listdir(store)), (store / "data.mdb").stat().st_ino
     with suppress(grpc.RpcError):
         round.person.admin.Compact(admin_pb2.CompactRequest(), timeout=5)
-    _send(pid, signal.SIGTERM)
-    yield from _lasting(2 * _TIMEOUT_S, lambda: machine.daemon_pid != pid)
+    send(pid, signal.SIGTERM)
+    yield from lasting(2 * _TIMEOUT_S, lambda: machine.active.process.pid != pid)
     outcomes = round.maintenance.counts["compact"]
     is_cancelled = round.random.random() < 0.5
-    for _ in _lasting(_TIMEOUT_S, lambda: machine.is_serving):
+    for _ in lasting(_TIMEOUT_S, lambda: machine.is_serving):
         if not is_cancelled:
             yield
         elif set(os.listdir(store)) - files:
-            _send(machine.daemon_pid, signal.SIGKILL)
+            send(machine.active.process.pid, signal.SIGKILL)
             outcomes["cancelled"] += 1
             return
         else:

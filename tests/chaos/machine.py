@@ -14,11 +14,10 @@ from pathlib import Path
 import psutil
 
 from chaos.event_log import EventLog
-from chaos.relay import Relay
+from chaos.host import Host
 from chaos.service import QUEUE
 from chidori_client._net import channels
 from support.box import BIN, Box
-from support.disk import SmallDisk
 from support.provider import completion
 from support.site import Site
 
@@ -33,60 +32,78 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 class Machine(Box):
     """A box with a daemon on a small disk, a mirror, two workers behind a relay, and a web site."""
 
-    def __init__(self, root, *, megabytes, daemon_argv):
+    lateness_s = 5  # A request may wait this long for a daemon that is under a fault.
+
+    def __init__(self, root, *, megabytes, daemon_argv, names=("a",)):
         super().__init__(root)
         # The faults aim at an agent by the pid that it writes to the event log, and the workers take only this profile.
         self.without_sandbox()
         self.env["CHIDORI_POLICY"] = "trusted"
-        self.disk = SmallDisk(self.home, megabytes)
-        self.home = self.disk.path
-        # What a command does on a full disk is its own affair, so the runs' files are kept off the small one.
-        (root / "copies").mkdir()
-        (self.home / "copies").symlink_to(root / "copies")
-        self.socket = self.home / "socket" / "chidorid.sock"
         self.events = EventLog(self.project / "events.jsonl")
-        self.relay = Relay(self.project / "relay.sock", self.socket)
         self.site = Site()
         self.site.pages = {"/order": self._order, "/v1/chat/completions": self._complete}
         self.env |= {"OPENAI_BASE_URL": f"{self.site.url}/v1", "OPENAI_API_KEY": "k"}
         self.env["CHIDORI_TOKEN"] = secrets.token_hex(16)
-        (self.home / "operator.token").write_text(self.env["CHIDORI_TOKEN"])
         self.env |= NO_CLOUD
-        self.mirror = root / "mirror"
-        self.mirror.mkdir()
-        self.mirror.with_suffix(".away").touch()
-        mirror = f'mirror = {{ url = "{self.mirror}", interval_s = 0.3 }}'
-        self.configure(f"runs.lease_ttl_s = {LEASE_TTL_S}\n{mirror}\n{QUEUE}")
+        self.mirror = None
+        self.hosts = []
+        for name in names:
+            self.hosts.append(host := Host(root / name, megabytes, beside=self.hosts[0] if self.hosts else None))
+            host.files = {
+                "config.toml": f"runs.lease_ttl_s = {LEASE_TTL_S}\n{self._set_up(host)}\n{QUEUE}".encode(),
+                "operator.token": self.env["CHIDORI_TOKEN"].encode(),
+                "authority.key": (self.home / "authority.key").read_bytes(),
+            }
+            host.install()
+        self.address = ",".join(f"unix://{host.socket}" for host in self.hosts)
         shutil.copytree(AGENTS, self.project, dirs_exist_ok=True)
-        self._argvs = {"daemon": daemon_argv, "a": ("python", "worker.py"), "b": ("python", "worker.py")}
-        self._services = {}
-        self.crashes = []  # exits that no fault explains
+        self._daemon_argv = daemon_argv
+        self._workers = dict.fromkeys(("first", "second"))
+        self._crashes = []  # exits that no fault explains
 
     @property
-    def daemon_pid(self):
-        return self._services["daemon"].pid
+    def active(self):
+        """The host whose daemon took the store's lease last."""
+        return max(self.hosts, key=lambda host: host.epoch)
+
+    @property
+    def relays(self):
+        return [host.relay for host in self.hosts]
 
     @property
     def is_serving(self):
-        return (announced := self.daemon) is not None and announced.pid == self.daemon_pid
+        return self.active.role == "active" and self.active.is_up
 
-    def spawn(self, program, *arguments, **options):
-        """Start a program where the small disk is mounted. Only the test itself reaches that disk through /proc."""
-        return super().spawn(*self.disk.enter, f"--wdns={self.project}", BIN / program, *arguments, **options)
+    def spawn(self, program, *arguments, env=None, **options):
+        """Start a program where the small disks are mounted. Only the test itself reaches them through /proc."""
+        inside = ",".join(f"unix://{host.root}/home/socket/chidorid.sock" for host in self.hosts)
+        command = (*self.hosts[0].disk.enter, f"--wdns={self.project}", BIN / program, *arguments)
+        return super().spawn(*command, env=env or {"CHIDORI_ADDR": inside}, **options)
 
     def channel(self):
-        return channels.blocking(f"unix://{self.socket}", self.token)
+        return channels.blocking(self.address, self.env["CHIDORI_TOKEN"])
 
     def keep_up(self):
         """Start whatever has ended, as a service manager would."""
-        for name, argv in self._argvs.items():
-            process = self._services.get(name)
-            if process and process.poll() is None:
-                continue
-            if process and process.returncode not in (0, -signal.SIGKILL):
-                self.crashes.append(f"{' '.join(map(str, argv))} exited with code {process.returncode}")
-            with (self.project / f"{name}.log").open("a") as log:
-                self._services[name] = self.spawn(*argv, stdout=log, stderr=log, start_new_session=True)
+        for host in self.hosts:
+            host.read_log()
+            if not host.is_up:
+                host.read_log()  # It may have ended just after the first reading.
+                host.process = self._start(host.process, self._daemon_command(host), host.log, host.env)
+        for name, process in self._workers.items():
+            if not process or process.poll() is not None:
+                self._workers[name] = self._start(process, ("python", "worker.py"), self.project / f"{name}.log")
+
+    def audit(self, checker):
+        """A single daemon has no promises beyond those that the event log shows."""
+
+    def compare_replicas(self, checker):
+        return True
+
+    def problems(self):
+        """Return the exits that no fault explains, and the tracebacks in the daemons' logs."""
+        lines = (line for host in self.hosts for line in host.log.read_text().splitlines())
+        return [*self._crashes, *(line for line in lines if "Traceback" in line)]
 
     def toggle_mirror(self):
         """Put a plain file in the place of the mirror's folder, so that uploads fail, or put the folder back."""
@@ -101,20 +118,33 @@ class Machine(Box):
             return psutil.Process(pid).cwd() == str(self.project.resolve())
         return False
 
-    def log(self):
-        return (self.project / "daemon.log").read_text()
-
     def close(self):
         for process in self._processes:
             process.kill()
             process.wait()
-        for line in self.log().splitlines():
-            if '"agent started"' in line and self.owns(pid := json.loads(line)["pid"]):
+        for host in self.hosts:
+            host.read_log()
+            for pid in filter(self.owns, host.agents):
                 with suppress(psutil.Error):
                     psutil.Process(pid).kill()
-        shutil.copytree(self.home / "output", self.project / "output")
-        for part in (self.relay, self.site, self.disk, *self._listeners):
+        for part in (*self.hosts, self.site, *self._listeners):
             part.close()
+
+    def _set_up(self, host):
+        """Prepare what keeps a copy of this host's store, and return its settings."""
+        self.mirror = host.root / "mirror"
+        self.mirror.mkdir()
+        self.mirror.with_suffix(".away").touch()
+        return f'mirror = {{ url = "{self.mirror}", interval_s = 0.3 }}'
+
+    def _daemon_command(self, host):
+        return self._daemon_argv
+
+    def _start(self, ended, argv, log_path, env=None):
+        if ended and ended.returncode not in (0, -signal.SIGKILL, -signal.SIGTERM):
+            self._crashes.append(f"the process of {log_path} exited with code {ended.returncode}")
+        with log_path.open("a") as log:
+            return self.spawn(*argv, env=env, stdout=log, stderr=log, start_new_session=True)
 
     def _effect(self, text):
         run, call = text.split()

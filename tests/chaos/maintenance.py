@@ -18,7 +18,6 @@ import grpc
 from chaos import archive
 from chaos.agents.documents import document
 from chaos.checker import DAMAGED, FULL, LOST, STUCK, UNSOUND
-from chidori_client._net import channels
 from chidori_proto.v1 import admin_pb2, runs_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
@@ -28,8 +27,6 @@ JOBS = {"delete": 4, "prune": 2, "delete_and_reuse": 4, "back_up": 3, "check": 1
 
 _BROKEN_BY = {grpc.StatusCode.DATA_LOSS: DAMAGED, grpc.StatusCode.DEADLINE_EXCEEDED: STUCK}
 _TIMEOUT_S = 60
-# A prune names an age and not a time. If a frozen daemon reads the request late, it deletes younger runs too.
-_LATENESS_MS = 5000
 _A_YEAR_MS = 365 * 86_400_000
 
 
@@ -40,10 +37,12 @@ class Maintenance:
         self.counts = defaultdict(Counter)  # by request, then by how it ended
         self.backups = []  # each whole backup's file, and what it must hold
         self._folder, self._person, self._archive, self._checker = machine.project, person, person.archive, checker
-        self._channel = channels.blocking(f"unix://{machine.socket}", machine.token)
+        self._channel = machine.channel()
         self._admin, self._runs = AdminStub(self._channel), RunsStub(self._channel)
         self._pool, self._jobs = ThreadPoolExecutor(64), []
         self._numbers = count()
+        # A prune names an age and not a time. If a frozen daemon reads the request late, it deletes younger runs too.
+        self._lateness_ms = machine.lateness_s * 1000
         self._storing_since_ms = {}  # by the id of each run that `_store_run` is still creating
         self._stopping = threading.Event()
 
@@ -74,7 +73,7 @@ class Maintenance:
         busy_since_ms = min([now_ms, *self._person.planned_at_ms.values(), *self._storing_since_ms.values()])
         before_ms = busy_since_ms - random.uniform(0, 30_000)
         self._archive.deleting(before_ms=before_ms)
-        request = admin_pb2.PruneRequest(older_than_ms=round(now_ms - before_ms + _LATENESS_MS))
+        request = admin_pb2.PruneRequest(older_than_ms=round(now_ms - before_ms + self._lateness_ms))
         self._remove("prune", request, random, cancels)
 
     def delete_and_reuse(self, random):

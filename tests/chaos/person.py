@@ -21,7 +21,6 @@ from chaos.checker import GAVE_UP
 from chaos.event_log import EventLog
 from chaos.machine import AGENTS
 from chaos.service import SCHEDULE, Conversation, NotYet, Timetable
-from chidori_client._net import channels
 from chidori_proto.v1 import admin_pb2, common_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
@@ -49,7 +48,7 @@ class Person(threading.Thread):
         self.archive = archive.Archive()
         self._machine, self._random = machine, random
         self._events = EventLog(machine.events.path)
-        self._channel = channels.blocking(f"unix://{machine.socket}", machine.token)
+        self._channel = machine.channel()
         self.runs, self.admin = RunsStub(self._channel), AdminStub(self._channel)
         self._timetable, self._numbers = Timetable(self._channel), count()
         self._accepted = set()

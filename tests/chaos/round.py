@@ -8,13 +8,16 @@ from random import Random
 
 import grpc
 
-from chaos import faults
+from chaos import cluster_faults, faults
 from chaos.checker import BAD_COPY, LOST, STUCK, UNSOUND, Checker
+from chaos.cluster import Cluster
 from chaos.machine import Machine
 from chaos.maintenance import JOBS, Maintenance
 from chaos.person import Person
 from chaos.restoring import problems_of_copy
 from chidori_proto.v1 import admin_pb2
+
+STORES = {"lmdb": (Machine, faults.WEIGHTS), "postgres": (Cluster, cluster_faults.WEIGHTS)}
 
 # A later fault could restart a stuck run and so hide it. After this many faults, all runs must end without one.
 _CHECK_EVERY = 50
@@ -30,12 +33,15 @@ class _Over(Exception):
 class Round:
     """One plan of faults and maintenance jobs, drawn from a seed. The timing is not seeded."""
 
-    def __init__(self, root, *, count, seed, kinds=faults.WEIGHTS, jobs=JOBS, daemon_argv=("chidorid",), stop_at=None):
+    def __init__(
+        self, root, *, count, seed, store="lmdb", kinds=None, jobs=JOBS, daemon_argv=("chidorid",), stop_at=None
+    ):
         """`stop_at` names one of the checker's promises. The round ends as soon as that promise is broken."""
         self.random, self.checker = Random(seed), Checker()
         self.struck = defaultdict(Counter)  # by kind of fault
-        self._plan, self._jobs = self._draw(kinds, count), self._draw(jobs, count)
-        self.machine = Machine(root, megabytes=96 + count // 8, daemon_argv=daemon_argv)
+        machine, weights = STORES[store]
+        self._plan, self._jobs = self._draw(kinds or weights, count), self._draw(jobs, count)
+        self.machine = machine(root, megabytes=96 + count // 8, daemon_argv=daemon_argv)
         self.person = Person(self.machine, Random(seed))
         self.maintenance = Maintenance(self.machine, self.person, self.checker)
         self._stop_at = stop_at
@@ -58,6 +64,8 @@ class Round:
         except _Over:
             pass
         finally:
+            for fault in self._in_force:
+                fault.close()
             self.maintenance.stop()
             self.person.stop()
             self.machine.close()
@@ -85,6 +93,7 @@ class Round:
             self.maintenance.start(self._jobs.pop(0), self.random.random())
         events, due = self.machine.events, self.checker.counts["did"] + self.random.randint(1, 4)
         victim = self.random.choice(self._wait(lambda: self.checker.counts["did"] >= due and self._victims()))
+        self.machine.audit(self.checker)
         hit = [each for each in events.passes.values() if kind not in faults.OF_ONE_AGENT or each.pid == victim]
         self.struck[kind.__name__].update(faults=1, runs=len(hit), calls=sum(len(each.open_calls) for each in hit))
         fault = kind(self, victim)
@@ -104,7 +113,7 @@ class Round:
         self._wait(lambda: self.person.is_done and not self._in_force and self.maintenance.is_idle())
 
     def _compare_stores(self):
-        """Check that the store, the mirror and some of the latest backups hold every run that has ended."""
+        """Check that the store, its replicas or its mirror, and some of the latest backups hold every ended run."""
         self.maintenance.start("check", self.random.random(), cancels=0)
         self._wait(self.maintenance.is_idle)
         if not self.maintenance.backups:
@@ -114,7 +123,10 @@ class Round:
         with self.machine.channel() as channel:
             for run_id, problem in expected.differences(channel):
                 self.checker.broke(LOST, run_id, f"it {problem}")
-        self._restore("mirror", expected, "--from", self.machine.mirror)
+        self._wait(lambda: self.machine.compare_replicas(self.checker))
+        self.machine.audit(self.checker)
+        if self.machine.mirror:
+            self._restore("mirror", expected, "--from", self.machine.mirror)
         for file, in_backup in self.random.sample(backups, min(len(backups), _BACKUPS_RESTORED)):
             self._restore("backup", in_backup, file)
         while backups and not self.checker.violations:
@@ -166,6 +178,5 @@ class Round:
             self.checker.broke(STUCK, run_id, f"no progress in {_STUCK_AFTER_S} s: {facts}")
 
     def _audit(self):
-        tracebacks = [line for line in self.machine.log().splitlines() if "Traceback" in line]
-        for problem in (*self.machine.crashes, *tracebacks):
+        for problem in self.machine.problems():
             self.checker.broke(UNSOUND, "daemon", problem)

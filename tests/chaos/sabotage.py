@@ -1,4 +1,4 @@
-"""A daemon with one safeguard taken out, to show that the checker notices: `sabotage.py fencing|commit|prune`."""
+"""A daemon with one safeguard taken out, to show that the checker notices: `sabotage.py SAFEGUARD`."""
 
 import asyncio
 import os
@@ -63,5 +63,23 @@ def prune():
     LmdbCollection.begin, LmdbCollection.sweep = begin_over_another, sweep_by_latest_notes
 
 
-{"fencing": fencing, "commit": commit, "prune": prune}[sys.argv.pop()]()
+def epoch():
+    """Commit under whichever epoch and holder the lease has. The lease's timer and the check of the revision stay."""
+    from chidori_journal.storage.postgres import rows
+
+    own = "%(epoch)s, %(holder)s"
+    assert own in rows._COMMIT
+    rows._COMMIT = rows._COMMIT.replace(own, "(SELECT epoch FROM chidori.lease), (SELECT holder FROM chidori.lease)")
+
+
+def timer():
+    """Go on when the lease runs out, and step down only on hearing that it is lost. The check of the epoch stays."""
+    from chidorid.failover.keeper import LeaseKeeper
+
+    LeaseKeeper._is_held = lambda keeper: not keeper._lease.why_lost
+    hold_until = LeaseKeeper._hold_until
+    LeaseKeeper._hold_until = lambda keeper, deadline: hold_until(keeper, deadline and deadline + 3600)
+
+
+{"fencing": fencing, "commit": commit, "prune": prune, "epoch": epoch, "timer": timer}[sys.argv.pop()]()
 main()

@@ -10,9 +10,11 @@ from pathlib import Path
 class SmallDisk:
     """A tmpfs in a mount namespace of its own, so it needs no root. Other processes reach it at `path`, in /proc."""
 
-    def __init__(self, mount_point, megabytes):
+    def __init__(self, mount_point, megabytes, beside=None):
+        """A disk that is `beside` another is in the same namespace."""
         script = f'mount -t tmpfs -o size={megabytes}m,mode=700 tmpfs "$0" && echo $$ && read end'
-        argv = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, mount_point]
+        prefix = beside.enter if beside else ["unshare", "--map-root-user", "--mount"]
+        argv = [*prefix, "sh", "-c", script, mount_point]
         self._holder = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         pid = int(self._holder.stdout.readline())
         self.path = Path(f"/proc/{pid}/root{mount_point}")

@@ -57,9 +57,9 @@ class Postgres:
         self._server = self._spawn("postgres", "-D", "data", *options)
         until(self._answers)
 
-    def stop(self):
-        """Stop as in a crash: nothing is flushed, and the next start recovers from the write-ahead log."""
-        self._server.send_signal(signal.SIGQUIT)
+    def stop(self, how=signal.SIGQUIT):
+        """SIGQUIT is a crash: the next start recovers from the write-ahead log. SIGINT is an orderly shutdown."""
+        self._server.send_signal(how)
         self._server.wait()
 
     def url(self, database="postgres"):
@@ -119,6 +119,10 @@ class Link:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = set()
         self._cuts = []
+        self._passes_data, self._passes_commits = threading.Event(), threading.Event()
+        self._passes_data.set()
+        self._passes_commits.set()
+        self._has_commit = threading.Event()
         self.is_down = False
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -139,6 +143,25 @@ class Link:
             yield
         finally:
             self.is_down = False
+
+    @contextmanager
+    def stalled(self):
+        """Pass nothing on and close nothing. What was sent meanwhile arrives afterwards."""
+        self._passes_data.clear()
+        try:
+            yield
+        finally:
+            self._passes_data.set()
+
+    @contextmanager
+    def holding_commits(self):
+        """Stall only the commits. Gives an event that is set once one is waiting."""
+        self._passes_commits.clear()
+        self._has_commit.clear()
+        try:
+            yield self._has_commit
+        finally:
+            self._passes_commits.set()
 
     def cut_next_commit(self, *, lands):
         """Break the connection of a commit, either before the server gets it or once the server has answered it.
@@ -169,7 +192,11 @@ class Link:
     def _pass_requests(self, client, server, lost_answers):
         with suppress(OSError):
             while (data := client.recv(2**16)) and not self.is_down:
-                if self._cuts and b"SELECT chidori.commit_rows" in data:
+                if is_commit := b"SELECT chidori.commit_rows" in data:
+                    self._has_commit.set()
+                    self._passes_commits.wait()
+                self._passes_data.wait()
+                if is_commit and self._cuts:
                     lands, done = self._cuts.pop(0)
                     if not lands:
                         done.set()
@@ -181,6 +208,7 @@ class Link:
     def _pass_answers(self, server, client, lost_answers):
         with suppress(OSError):
             while (data := server.recv(2**16)) and not lost_answers:
+                self._passes_data.wait()
                 client.sendall(data)
         for done in lost_answers:
             done.set()

@@ -13,8 +13,8 @@ from documents import document, fingerprint
 
 from chidori_client import RunStopped, Stranded, chidori
 
-# Reach the daemon through the relay, which can drop and stall connections.
-os.environ["CHIDORI_ADDR"] = "unix:relay.sock"
+# Reach each daemon through its relay, which can drop and stall connections.
+os.environ["CHIDORI_ADDR"] = os.environ["CHIDORI_ADDR"].replace("home/socket/chidorid.sock", "relay.sock")
 
 _EVENTS = os.open("events.jsonl", os.O_WRONLY | os.O_APPEND)
 
