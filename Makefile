@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Some images set this. Each of pytest's workers would then compile every test and every plugin again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo setup test-quick test test-slow test-postgres test-fallback test-packaging test-agents test-console test-real-model lint check-generated bench chaos fuzz release-data stubs console
+.PHONY: demo setup test-quick test test-slow test-postgres test-fallback test-packaging test-agents test-console test-real-model lint check-generated bench bench-postgres chaos fuzz release-data stubs console
 
 demo: .venv/.runtime
 	@$(BIN)/python examples/demo.py
@@ -79,7 +79,11 @@ check-generated: stubs console
 
 bench: .venv/.dev
 	missed=0; for each in compare step_profile scale lists polling bystander waiting streams upgrade gateway files conversation due_at_once run_view; do $(BIN)/python benchmarks/$$each.py || missed=1; done; \
+	$(MAKE) -s bench-postgres || missed=1; \
 	scripts/install-agents claude-code && PYTHONPATH=tests $(BIN)/python benchmarks/real_agent.py || missed=1; exit $$missed
+
+bench-postgres: .venv/.dev
+	missed=0; for each in on_postgres failover; do PYTHONPATH=tests $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
 
 chaos: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m chaos --faults $(or $(FAULTS),1000) --seed $(or $(SEED),1) --store $(or $(STORE),lmdb)

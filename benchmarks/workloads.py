@@ -12,9 +12,9 @@ TURN_BYTES = 2000  # The new text in each turn of a chat: a message and its repl
 Figures = dict[str, float]
 
 
-def warm_up(stack: Stack) -> None:
+def warm_up(stack: Stack, name: str = "warm") -> None:
     stack.start_worker()
-    stack.job("warm", 20)
+    stack.job(name, 20)
 
 
 def _rate(stack: Stack, steps: int, runs: int) -> float:

@@ -1,15 +1,18 @@
-"""The worker for DBOS. It uses SQLite in WAL mode, which is the fastest set-up of DBOS for a single run."""
+"""The worker for DBOS. Unless it is given a PostgreSQL database, it uses SQLite in WAL mode."""
 
 import asyncio
+import os
 import sqlite3
 from contextlib import closing
 
 import agent
 from dbos import DBOS, SetWorkflowID
 
-with closing(sqlite3.connect("dbos.sqlite")) as database:
-    database.execute("PRAGMA journal_mode=WAL")
-DBOS(config={"name": "bench", "system_database_url": "sqlite:///dbos.sqlite", "log_level": "WARNING"})
+if not (url := os.environ.get("BENCH_DATABASE_URL")):
+    url = "sqlite:///dbos.sqlite"
+    with closing(sqlite3.connect("dbos.sqlite")) as database:
+        database.execute("PRAGMA journal_mode=WAL")
+DBOS(config={"name": "bench", "system_database_url": url, "log_level": "WARNING"})
 step = DBOS.step()(agent.step)
 
 

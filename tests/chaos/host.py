@@ -33,6 +33,7 @@ class Host:
         self.role = ""  # "active", "standby", or neither
         self.epoch = 0  # of the last lease that it took on a shared store
         self.agents = set()  # the pids of all that it has launched
+        self._has_no_database = False
         self._unread = self.log.open("a+b")
 
     @property
@@ -75,10 +76,15 @@ class Host:
             if not line.endswith(b"\n"):
                 self._unread.seek(-len(line), os.SEEK_CUR)
                 break
+            self._has_no_database = b"check [store] url" in line
             with suppress(ValueError):  # A library may print something else.
                 self._note(**json.loads(line))
         if not is_up:
             self.role = ""
+
+    def has_failed_first_start(self):
+        """A daemon with a new folder does not wait for a database that is away, since its URL may be wrong."""
+        return self._has_no_database and self.process.returncode == 1
 
     def close(self):
         with suppress(FileNotFoundError):

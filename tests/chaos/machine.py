@@ -89,6 +89,8 @@ class Machine(Box):
             host.read_log()
             if not host.is_up:
                 host.read_log()  # It may have ended just after the first reading.
+                if host.has_failed_first_start():
+                    host.process = None
                 host.process = self._start(host.process, self._daemon_command(host), host.log, host.env)
         for name, process in self._workers.items():
             if not process or process.poll() is not None:

@@ -10,6 +10,7 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import count, islice
 from random import Random
 
@@ -114,8 +115,8 @@ class Maintenance:
         run_id = f"stored{next(self._numbers)}"
         self._storing_since_ms[run_id] = time.time() * 1000
         start = runs_pb2.StartRequest(id=run_id, agent="nobody", queue=True, input=json.dumps(text).encode())
-        self._retry("start", self._runs.Start, start, _TIMEOUT_S)
-        self._retry("cancel", self._runs.Cancel, runs_pb2.CancelRequest(run_id=run_id), _TIMEOUT_S)
+        self._retry("start", partial(self._runs.Start, timeout=_TIMEOUT_S), start)
+        self._retry("cancel", partial(self._runs.Cancel, timeout=_TIMEOUT_S), runs_pb2.CancelRequest(run_id=run_id))
         found, records = self._retry("read", archive.read, self._channel, run_id)
         if found.input != start.input:
             self._checker.broke(LOST, run_id, "its input is not the one that it was given")

@@ -38,9 +38,9 @@ def programs_folder():
 class Postgres:
     """A server with default settings. It listens on a Unix socket in its own folder, so no port can be taken."""
 
-    def __init__(self):
+    def __init__(self, parent="/tmp"):
         self._programs = programs_folder() or toolchains.skip("PostgreSQL (install the package postgresql)")
-        self.folder = Path(tempfile.mkdtemp(prefix="postgres-", dir="/tmp"))  # A socket's path must be short.
+        self.folder = Path(tempfile.mkdtemp(prefix="postgres-", dir=parent))  # A socket's path must be short.
         self._names = count(1)
         self._as_user = {}
         (self.folder / "password").write_text(PASSWORD)
@@ -61,6 +61,10 @@ class Postgres:
         """SIGQUIT is a crash: the next start recovers from the write-ahead log. SIGINT is an orderly shutdown."""
         self._server.send_signal(how)
         self._server.wait()
+
+    @property
+    def pid(self):
+        return self._server.pid
 
     def url(self, database="postgres"):
         return f"postgresql://chidori:{PASSWORD}@/{database}?host={self.folder}"
