@@ -10,6 +10,7 @@ class BackgroundTasks:
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
+        self._is_closed = False
 
     @property
     def is_busy(self) -> bool:
@@ -19,9 +20,13 @@ class BackgroundTasks:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        if self._is_closed:
+            task.cancel()
         return task
 
     async def cancel_all(self) -> None:
+        """Later tasks are cancelled too. A commit that is still on its way would start one among closed clients."""
+        self._is_closed = True
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
