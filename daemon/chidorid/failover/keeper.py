@@ -21,6 +21,7 @@ from chidori_journal.storage.postgres.connection import Connection
 from chidori_journal.storage.postgres.lease import Lease
 from chidori_journal.storage.postgres.store import PostgresStore
 from chidorid import systemd
+from chidorid.failover import alarm
 from chidorid.failover.membership import Membership
 
 log = structlog.get_logger(__name__)
@@ -51,14 +52,15 @@ class LeaseKeeper:
         self._outage_s = outage_s
         self._step_down = step_down
         self._connection = Connection(store.address)
-        self._held_until = 0.0  # by the monotonic clock
+        self._held_until = 0.0  # by `alarm.now`
         self._is_halted = False
         self._is_released = threading.Event()
         self._thread = threading.Thread(target=self._run, name="lease", daemon=True)
 
     def start(self, asked_at: float) -> None:
-        """Call this on the main thread. `asked_at` is the monotonic time from before the lease was asked for."""
+        """Call this on the main thread. `asked_at` is `alarm.now()` from before the lease was asked for."""
         signal.signal(signal.SIGALRM, self._halt_until_confirmed)
+        alarm.cancel()  # This creates the timer, before two threads can race to do so.
         self._lease.on_lost.append(lambda: self._hold_until(0))
         self._thread.start()
         self._hold_until(asked_at + self._lease.seconds * _TRUSTED_SHARE)
@@ -68,17 +70,17 @@ class LeaseKeeper:
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
         self._is_released.set()
         self._thread.join(_RELEASE_TIMEOUT_S)
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        alarm.cancel()
 
     def _hold_until(self, deadline: float) -> None:
         self._held_until = deadline
-        signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0.001))  # 0 would turn the timer off.
+        alarm.ring_at(deadline)
 
     def _run(self) -> None:
         pause_s, last_error = min(self._lease.seconds / _RENEWALS_PER_TERM, _LONGEST_PAUSE_S), ""
         while not self._is_released.wait(_RETRY_AFTER_S if last_error else pause_s):
             try:
-                asked_at = time.monotonic()
+                asked_at = alarm.now()
                 if not self._lease.renew(self._connection):
                     self._hold_until(0)  # The last renewal may have moved the timer just after the loss.
                     return
@@ -95,7 +97,7 @@ class LeaseKeeper:
             self._lease.release(self._connection)
 
     def _is_held(self) -> bool:
-        return not self._lease.why_lost and time.monotonic() < self._held_until
+        return not self._lease.why_lost and alarm.now() < self._held_until
 
     def _halt_until_confirmed(self, *_: object) -> None:
         """Results that were paid for may be waiting in memory. Halting keeps them through an outage of the database."""
@@ -104,9 +106,9 @@ class LeaseKeeper:
         self._is_halted = True
         # The event loop cannot act on a request to stop now, so the signals end the process as they do by default.
         handlers = {number: signal.signal(number, signal.SIG_DFL) for number in (signal.SIGTERM, signal.SIGINT)}
-        give_up_at, next_ping = time.monotonic() + self._outage_s, 0.0
+        give_up_at, next_ping = alarm.now() + self._outage_s, 0.0
         while not self._is_held():
-            now = time.monotonic()
+            now = alarm.now()
             if self._lease.why_lost or now > give_up_at:
                 self._step_down(self._lease.why_lost or f"the database has been away for {self._outage_s:g} s")
             if now > next_ping:

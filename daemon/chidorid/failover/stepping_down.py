@@ -20,7 +20,7 @@ def step_down(why: str, *, is_stopping: bool) -> NoReturn:
 
     Nothing in memory can be trusted any more, and an orderly stop would write to the store. So the process is replaced.
     """
-    signal.signal(signal.SIGALRM, signal.SIG_IGN)  # The lease's timer outlives an exec.
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)  # The lease's timer may outlive an exec.
     descendants = psutil.Process().children(recursive=True)
     for process in descendants:
         with suppress(psutil.Error):

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from chidori_journal.storage.reserve import Reserve
 from chidorid import systemd
 from chidorid.api.standby import StandbyServers
 from chidorid.config import Config, StoreConfig, load_config
+from chidorid.failover import alarm
 from chidorid.failover.follower import Follower
 from chidorid.failover.identity import daemon_id, member_of
 from chidorid.failover.keeper import LeaseKeeper
@@ -94,7 +94,7 @@ class Standby:
             systemd.notify("READY=1", "STATUS=standing by")
 
     async def _take_over(self) -> Leadership | None:
-        asked_at = time.monotonic()
+        asked_at = alarm.now()
         lease = await asyncio.to_thread(self._follower.acquire, self._settings.lease_s)
         if lease is None:
             return None
