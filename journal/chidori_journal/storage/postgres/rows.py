@@ -43,10 +43,12 @@ _MARK_COMPACTED = """
     ) seen
     WHERE seen.revision > compacted
 """
+# A commit locks its rows in another order. Waiting for one could deadlock, and hold up the lease's renewal.
 _DELETE_TOMBSTONES = """
     DELETE FROM chidori.rows WHERE value IS NULL AND revision = ANY (ARRAY(
         SELECT revision FROM chidori.rows
         WHERE value IS NULL AND revision <= (SELECT compacted FROM chidori.lease) LIMIT %(rows)s
+        FOR UPDATE SKIP LOCKED
     )) RETURNING 1
 """
 
