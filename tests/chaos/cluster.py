@@ -12,7 +12,6 @@ from chaos.checker import DEPOSED_COMMIT, DEPOSED_REQUEST, REPLICAS_DIFFER
 from chaos.machine import Machine
 from chidori_journal.storage.postgres import schema
 from chidori_journal.storage.postgres.connection import Address, Connection
-from support.box import BIN
 from support.postgres import PASSWORD, Link, Postgres
 from support.provider import fails
 
@@ -45,6 +44,7 @@ _LAST_DATA_RECEIVED = struct.Struct("52xI")  # `tcpi_last_data_recv` in Linux's 
 class Cluster(Machine):
     """Each daemon has a host name, a link to the database and a key for the provider of its own."""
 
+    daemon_modules = ("chidorid.server.standby",)
     lateness_s = 30  # A standby holds a request for as long as no daemon is active.
 
     def __init__(self, root, *, megabytes, daemon_argv):
@@ -108,10 +108,8 @@ class Cluster(Machine):
         url = f"{link.url(self._database)}?application_name={host.name}"
         return f'store = {{ url = "{url}", lease_s = {STORE_LEASE_S}, outage_s = {OUTAGE_S} }}'
 
-    def _daemon_command(self, host):
-        program, *arguments = self._daemon_argv
-        named = ("--uts", "sh", "-c", 'hostname "$0" && exec "$@"', host.name)
-        return ("/usr/bin/env", "unshare", *named, BIN / program, *arguments)
+    def _prefix(self, host):
+        return [*super()._prefix(host), "unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', host.name]
 
     def _complete(self, page):
         # The kernel knows when the request came, however long this process has taken to read it.

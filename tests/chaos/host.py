@@ -58,7 +58,8 @@ class Host:
 
     def send(self, number):
         if self.is_up:
-            os.kill(self.process.pid, number)
+            with suppress(ProcessLookupError):
+                os.kill(self.process.pid, number)
 
     def kill(self):
         """Kill the daemon alone, and wait until it is dead."""

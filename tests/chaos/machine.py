@@ -20,6 +20,7 @@ from chidori_client._net import channels
 from support.box import BIN, Box
 from support.provider import completion
 from support.site import Site
+from support.warm import WarmDaemons
 
 AGENTS = Path(__file__).with_name("agents")
 LEASE_TTL_S = 1.0
@@ -32,6 +33,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 class Machine(Box):
     """A box with a daemon on a small disk, a mirror, two workers behind a relay, and a web site."""
 
+    daemon_modules = ()  # what its daemons import beyond the usual
     lateness_s = 5  # A request may wait this long for a daemon that is under a fault.
 
     def __init__(self, root, *, megabytes, daemon_argv, names=("a",)):
@@ -58,6 +60,8 @@ class Machine(Box):
         self.address = ",".join(f"unix://{host.socket}" for host in self.hosts)
         shutil.copytree(AGENTS, self.project, dirs_exist_ok=True)
         self._daemon_argv = daemon_argv
+        forked = [] if daemon_argv else self.hosts
+        self._warm = {host: WarmDaemons(self._prefix(host), *self.daemon_modules) for host in forked}
         self._workers = dict.fromkeys(("first", "second"))
         self._crashes = []  # exits that no fault explains
 
@@ -74,11 +78,11 @@ class Machine(Box):
     def is_serving(self):
         return self.active.role == "active" and self.active.is_up
 
-    def spawn(self, program, *arguments, env=None, **options):
+    def spawn(self, program, *arguments, **options):
         """Start a program where the small disks are mounted. Only the test itself reaches them through /proc."""
         inside = ",".join(f"unix://{host.root}/home/socket/chidorid.sock" for host in self.hosts)
         command = (*self.hosts[0].disk.enter, f"--wdns={self.project}", BIN / program, *arguments)
-        return super().spawn(*command, env=env or {"CHIDORI_ADDR": inside}, **options)
+        return super().spawn(*command, env={"CHIDORI_ADDR": inside}, **options)
 
     def channel(self):
         return channels.blocking(self.address, self.env["CHIDORI_TOKEN"])
@@ -89,12 +93,15 @@ class Machine(Box):
             host.read_log()
             if not host.is_up:
                 host.read_log()  # It may have ended just after the first reading.
-                if host.has_failed_first_start():
-                    host.process = None
-                host.process = self._start(host.process, self._daemon_command(host), host.log, host.env)
+                if not host.has_failed_first_start():
+                    self._note_exit(f"the daemon of host {host.name}", host.process)
+                host.process = self._start_daemon(host)
         for name, process in self._workers.items():
             if not process or process.poll() is not None:
-                self._workers[name] = self._start(process, ("python", "worker.py"), self.project / f"{name}.log")
+                self._note_exit(f"the {name} worker", process)
+                with (self.project / f"{name}.log").open("a") as log:
+                    options = {"stdout": log, "stderr": log, "start_new_session": True}
+                    self._workers[name] = self.spawn("python", "worker.py", **options)
 
     def audit(self, checker):
         """A single daemon has no promises beyond those that the event log shows."""
@@ -121,7 +128,7 @@ class Machine(Box):
         return False
 
     def close(self):
-        for process in self._processes:
+        for process in (*self._processes, *(host.process for host in self.hosts if host.process)):
             process.kill()
             process.wait()
         for host in self.hosts:
@@ -129,7 +136,7 @@ class Machine(Box):
             for pid in filter(self.owns, host.agents):
                 with suppress(psutil.Error):
                     psutil.Process(pid).kill()
-        for part in (*self.hosts, self.site, *self._listeners):
+        for part in (*self._warm.values(), *self.hosts, self.site, *self._listeners):
             part.close()
 
     def _set_up(self, host):
@@ -139,14 +146,22 @@ class Machine(Box):
         self.mirror.with_suffix(".away").touch()
         return f'mirror = {{ url = "{self.mirror}", interval_s = 0.3 }}'
 
-    def _daemon_command(self, host):
-        return self._daemon_argv
+    def _prefix(self, host):
+        """Return the command that runs another on this host."""
+        return [*host.disk.enter, f"--wdns={self.project}"]
 
-    def _start(self, ended, argv, log_path, env=None):
-        if ended and ended.returncode not in (0, -signal.SIGKILL, -signal.SIGTERM):
-            self._crashes.append(f"the process of {log_path} exited with code {ended.returncode}")
-        with log_path.open("a") as log:
-            return self.spawn(*argv, env=env, stdout=log, stderr=log, start_new_session=True)
+    def _start_daemon(self, host):
+        """Imports would be most of what a round costs, so the daemon is forked from a process that has made them."""
+        with host.log.open("a") as log:
+            if not self._daemon_argv:
+                return self._warm[host].start(self.project, self.env | host.env, log)
+            program, *arguments = self._daemon_argv
+            command = (*self._prefix(host), BIN / program, *arguments)
+            return super().spawn(*command, env=host.env, stdout=log, stderr=log, start_new_session=True)
+
+    def _note_exit(self, name, process):
+        if process and process.returncode not in (0, -signal.SIGKILL, -signal.SIGTERM):
+            self._crashes.append(f"{name} exited with code {process.returncode}")
 
     def _effect(self, text):
         run, call = text.split()

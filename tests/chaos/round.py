@@ -33,9 +33,7 @@ class _Over(Exception):
 class Round:
     """One plan of faults and maintenance jobs, drawn from a seed. The timing is not seeded."""
 
-    def __init__(
-        self, root, *, count, seed, store="lmdb", kinds=None, jobs=JOBS, daemon_argv=("chidorid",), stop_at=None
-    ):
+    def __init__(self, root, *, count, seed, store="lmdb", kinds=None, jobs=JOBS, daemon_argv=(), stop_at=None):
         """`stop_at` names one of the checker's promises. The round ends as soon as that promise is broken."""
         self.random, self.checker = Random(seed), Checker()
         self.struck = defaultdict(Counter)  # by kind of fault

@@ -51,10 +51,25 @@ class WarmCommands:
             server.wait()
 
 
-def _start_server(program, *fds):
+class WarmDaemons:
+    """Owns one warm process, which `prefix` may put into a namespace, and forks it for each daemon."""
+
+    def __init__(self, prefix, *modules):
+        """`modules` are imported beforehand too."""
+        self._requests, self._server = _start_server("chidorid", prefix=prefix, modules=modules)
+
+    def start(self, cwd, env, log):
+        return _Fork(self._requests, [], cwd, env, subprocess.DEVNULL, log, log)
+
+    def close(self):
+        self._requests.close()
+        self._server.wait()
+
+
+def _start_server(program, *fds, prefix=(), modules=()):
     ours, theirs = socket.socketpair()
     with theirs:
-        argv = [sys.executable, "-P", __file__, program, *map(str, fds)]
+        argv = [*prefix, sys.executable, "-P", __file__, program, *map(str, fds), *modules]
         env = {"GRPC_ENABLE_FORK_SUPPORT": "0"}  # gRPC reads this on import, so a child would set it too late.
         return ours, subprocess.Popen(argv, stdin=theirs, stdout=subprocess.DEVNULL, env=env, pass_fds=fds)
 
@@ -83,6 +98,11 @@ class _Fork:
                 self._control.settimeout(timeout)
                 with self._control, self._said:
                     self.returncode = int(self._said.readline())
+        return self.returncode
+
+    def poll(self):
+        if self.returncode is None and not os.path.exists(f"/proc/{self.pid}"):
+            self.wait()
         return self.returncode
 
     def kill(self):
@@ -173,7 +193,7 @@ def _be_commands(daemons):
 
 
 def _be_daemons():
-    for module in ("chidorid.main", "chidorid.server.daemon", *_DAEMON_LIBRARIES):
+    for module in ("chidorid.main", "chidorid.server.daemon", *_DAEMON_LIBRARIES, *sys.argv[2:]):
         import_module(module)
     sys.argv[1:] = _serve()
     sys.orig_argv = _DAEMON_ARGV + sys.argv[1:]  # A daemon restarts by executing this.
