@@ -124,7 +124,7 @@ class Machine(Box):
     def owns(self, pid):
         """Return whether the pid is a live agent of this machine, and not another process that has reused the pid."""
         with suppress(psutil.Error):
-            return psutil.Process(pid).cwd() == str(self.project.resolve())
+            return f"{self.project.parent}/" in psutil.Process(pid).environ().get("CHIDORI_ADDR", "")
         return False
 
     def close(self):

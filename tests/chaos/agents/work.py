@@ -16,7 +16,9 @@ from chidori_client import RunStopped, Stranded, chidori
 # Reach each daemon through its relay, which can drop and stall connections.
 os.environ["CHIDORI_ADDR"] = os.environ["CHIDORI_ADDR"].replace("home/socket/chidorid.sock", "relay.sock")
 
-_EVENTS = os.open("events.jsonl", os.O_WRONLY | os.O_APPEND)
+# An agent that is launched on another host than its parent's is not in the project's folder.
+_ROOT = Path(os.environ["CHIDORI_ADDR"].split(",")[0].removeprefix("unix://")).parents[1]
+_EVENTS = os.open(_ROOT / "project" / "events.jsonl", os.O_WRONLY | os.O_APPEND)
 
 
 class Declined(Exception):
