@@ -13,7 +13,7 @@ _REPORT = """
 _LIST = """
     SELECT id, member, coalesce(id = holder AND expires_at > clock_timestamp(), false), members.revision,
         lease.revision, extract(epoch FROM clock_timestamp() - seen_at)::float
-    FROM chidori.members, chidori.lease ORDER BY member ->> 'name', id
+    FROM chidori.members, (SELECT * FROM chidori.lease LIMIT 1) lease ORDER BY member ->> 'name', id
 """
 _FORGET = "DELETE FROM chidori.members WHERE seen_at < clock_timestamp() - interval '1 hour'"
 

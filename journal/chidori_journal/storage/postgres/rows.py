@@ -20,10 +20,11 @@ _COMMIT = """
         %(epoch)s, %(holder)s, %(id)s, %(after)s, %(tables)b::text[], %(keys)b::bytea[], %(values)b::bytea[]
     )
 """
-# This is one statement, so that all of it is read at one instant.
+# This is one statement, so that all of it is read at one instant. Without `LIMIT 1`, the planner expects hundreds of
+# leases until the table is analyzed, and compiles the statement to machine code each time, which takes 0.2 s.
 _PAGE = """
     WITH page AS (
-        SELECT *, sum(octet_length(value)) OVER (ORDER BY revision ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS size
+        SELECT *, sum(octet_length(value)) OVER (ORDER BY revision) - coalesce(octet_length(value), 0) AS bytes_before
         FROM (SELECT * FROM chidori.rows WHERE revision > %(after)s ORDER BY revision LIMIT %(rows)s) first_rows
     )
     SELECT
@@ -32,7 +33,7 @@ _PAGE = """
         (SELECT id FROM chidori.epochs WHERE epoch = lease.epoch),
         (SELECT coalesce(last_revision, lease.revision) FROM chidori.epochs WHERE id = %(epoch_id)s),
         page.revision, page.table_name, page.key, page.value
-    FROM chidori.lease LEFT JOIN page ON coalesce(page.size, 0) < %(bytes)s
+    FROM (SELECT * FROM chidori.lease LIMIT 1) lease LEFT JOIN page ON coalesce(page.bytes_before, 0) < %(bytes)s
     ORDER BY page.revision
 """
 _MARK_COMPACTED = """
