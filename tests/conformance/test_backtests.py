@@ -15,7 +15,9 @@ from support.box import until
 def backtest(harness, sdk, runs):
     """Return the cases by their runs' ids."""
     source, launch = harness.agent(sdk)
-    request = pb.StartBacktestRequest(code=ReplayRequest(source=source, launch=launch), run_ids=[run.id for run in runs])
+    request = pb.StartBacktestRequest(
+        code=ReplayRequest(source=source, launch=launch), run_ids=[run.id for run in runs]
+    )
     with harness.box.channel() as channel:
         stub = BacktestsStub(channel)
         asking = pb.GetBacktestRequest(id=json.loads(stub.StartBacktest(request).backtest)["id"])

@@ -3,6 +3,8 @@
 Each run has an id that follows from the case's. So after a crash the same steps find the runs that are there already.
 """
 
+import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +13,7 @@ import orjson
 import structlog
 
 from chidori_common.views.backtests import Case, Measures, Verdict
-from chidori_journal.errors import ChidoriError, Invalid, NotFound
+from chidori_journal.errors import ChidoriError, Conflict, Invalid, NotFound
 from chidori_journal.model import transitions
 from chidori_journal.model.facts import BacktestRole
 from chidori_journal.model.lifecycle import Status
@@ -31,6 +33,7 @@ log = structlog.get_logger(__name__)
 # A run that makes more calls than this is taken to be in a loop, which skipped waits would let it spin in.
 _CALLS_PER_RECORDED_CALL, _FURTHER_CALLS = 10, 1000
 _REASON_CHARACTERS = 1000
+_RETRY_S = 0.2
 
 
 class _ScorerFailed(Exception):
@@ -58,13 +61,19 @@ class Cases:
         except Exception as error:
             log.exception("internal error", run=run_id)
             case = _unjudged(run_id, source_id, f"{type(error).__name__} in the daemon; see its log")
-        run = self._factory.without_source(execution, run_id)
+        run = await self._holder_of_result(execution, run_id)
         self._monitor.stop(run, Stop(case["reason"]))
         case["reason"] = case["reason"][:_REASON_CHARACTERS]
         case["cost_usd"] = self._stored.paid_usd({BACKTEST_LABEL: execution.id, SOURCE_LABEL: source_id})
         run.apply(transitions.joined_backtest, replace(_role(run), result=orjson.dumps(case).decode()))
         await run.journal.synced()
         self._stored.add_case(execution.id, run, case)
+
+    async def _holder_of_result(self, execution: Execution, run_id: str) -> Run:
+        while True:
+            with suppress(Conflict):  # The case's run is being deleted, and its id is not free yet.
+                return self._factory.for_result(execution, run_id)
+            await asyncio.sleep(_RETRY_S)
 
     async def _judge(self, execution: Execution, run_id: str, source_id: str) -> Case:
         old = self._source(source_id)

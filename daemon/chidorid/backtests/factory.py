@@ -54,8 +54,8 @@ class RunFactory:
             execution, run_id, source, program, role, input
         )
 
-    def without_source(self, execution: Execution, run_id: str) -> Run:
-        """Create a run that only holds the result of a case whose recorded run is gone. The caller ends it."""
+    def for_result(self, execution: Execution, run_id: str) -> Run:
+        """Return a case's run. If it has none, create one that only holds its result, and that the caller must end."""
         run = self._runs.related(run_id) or self._runs.create(run_id, "backtest", b"null")
         if run.state.relations.backtest is None:
             run.apply(transitions.joined_backtest, BacktestRole("new", execution.id))

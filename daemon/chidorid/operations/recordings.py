@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from chidori_journal.errors import Invalid, LeaseHeld, NotFound
 from chidori_journal.model import transitions
-from chidori_journal.model.facts import BacktestRole, HostFolder, RunPolicy
+from chidori_journal.model.facts import HostFolder, RunPolicy
 from chidori_journal.model.files import File, Manifest
 from chidori_journal.model.state import RunState
 from chidori_journal.model.values import digest
@@ -19,6 +19,7 @@ from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.drills_pb2 import DrillResponse
 from chidorid import wire
+from chidorid.clock import now_ms
 from chidorid.drills.drill import Drill
 from chidorid.drills.options import DrillOptions
 from chidorid.drills.resuming import Resumer
@@ -198,7 +199,7 @@ class RecordingOperations(Operations):
         if not (for_backtest and (run := self._registry.related(run_id))):
             run = importing.store(self._registry, self._effects, self._settings, members, run_id)
             if for_backtest:
-                run.apply(transitions.joined_backtest, BacktestRole("fixture"))
+                run.apply(transitions.imported_for_backtest, now_ms())
         manifest, workspace = recording.manifest, recording.manifest.workspace
         return pb.ImportResponse(
             run=await self._views.once_committed(run),

@@ -173,7 +173,9 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
 
     def observe(run: Run) -> None:
         notifier.observe(run)
-        backtest_monitor.observe(run)
+        if run.state.relations.backtest:  # It is no part of the service, whose traces and alerts would count it.
+            backtest_monitor.observe(run)
+            return
         for observer in observers:
             observer.observe(run)
 

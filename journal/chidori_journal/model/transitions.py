@@ -151,6 +151,13 @@ def joined_backtest(state: RunState, role: BacktestRole) -> RunState:
     return replace(state, relations=replace(state.relations, backtest=role))
 
 
+def imported_for_backtest(state: RunState, at_ms: int) -> RunState:
+    """The fixture's age counts from now, so that retention does not delete it under the backtest."""
+    return joined_backtest(
+        replace(state, progress=replace(state.progress, updated_at_ms=at_ms)), BacktestRole("fixture")
+    )
+
+
 def follows_recording(state: RunState, source: RunState) -> RunState:
     """A backtest's run takes the id and the seed that the agent of a recorded run had."""
     assert state.relations.backtest

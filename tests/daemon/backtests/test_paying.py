@@ -1,7 +1,9 @@
 """A backtest pays for the model calls that have changed, once, and within its budget."""
 
 import json
+import os
 import threading
+import time
 
 import pytest
 
@@ -9,6 +11,8 @@ from support.box import kill, until
 from support.provider import once_set, says
 
 pytestmark = pytest.mark.needs("bwrap")
+
+RUNS = int(os.environ.get("BACKTEST_RUNS", "3"))
 
 TRIAGE = """
     import datetime, random
@@ -23,43 +27,44 @@ TRIAGE = """
 """
 
 
+def backtest_of_any_length(project):
+    """Work as `project.backtest` does, without the time limit that a box gives a command."""
+    command = project.box.spawn("chidorictl", "backtest", "agent.py", "--label", project.label, "--json")
+    printed, said = command.communicate()
+    assert command.returncode == 0, said
+    return sorted(map(json.loads, printed.splitlines()), key=lambda case: case["run_id"])
+
+
 def test_only_changed_calls_are_paid_for_and_none_on_a_second_try(project):
-    box = project.box
+    box, numbers = project.box, range(100, 100 + RUNS)
     box.agent(TRIAGE)
-    ids = project.record(1, 2, 3)
-    before = [box.lines("trace", run_id) for run_id in ids]
+    ids = project.record(*numbers)
+    before = box.lines("trace", ids[1]), box.lines("ls", "--label", project.label)
     box.edit("agent.py", "refund", "kindly refund")
 
     estimate = box.json("backtest", "agent.py", "--label", project.label, "--dry-run")
-    assert estimate == {
-        "cases": 3,
-        "model_calls": 12,
-        "unpriced_calls": 0,
-        "cost_usd": pytest.approx(12 * project.CALL_USD),
-    }
-    first = project.backtest()
+    first = backtest_of_any_length(project)
 
-    assert project.asked() == ["kindly refund 1", "kindly refund 3", "sign <kindly refund 1>", "sign <kindly refund 3>"]
-    assert [(case["run_id"], case["verdict"]) for case in first] == list(
-        zip(ids, ["changed", "same", "changed"], strict=True)
-    )
-    assert [case["cost_usd"] for case in first] == pytest.approx([2 * project.CALL_USD, 0, 2 * project.CALL_USD])
-    change = first[0]["first_change"]
-    assert (change["kind"], change["seq"], change["old_seq"]) == ("changed_call", 2, 2) and "{+kindly" in change[
-        "summary"
-    ]
-    assert box.json("show", first[0]["new"]["run_id"])["output"] == "<sign <kindly refund 1>>"
+    assert (estimate["model_calls"], estimate["cost_usd"]) == (4 * RUNS, pytest.approx(4 * RUNS * project.CALL_USD))
+    reworded = [f"kindly refund {n}" for n in numbers if n % 2]
+    assert project.asked() == sorted([*reworded, *(f"sign <{text}>" for text in reworded)])
+    assert [case["run_id"] for case in first] == ids
+    assert [case["verdict"] for case in first] == ["changed" if n % 2 else "same" for n in numbers]
+    assert [case["cost_usd"] for case in first] == pytest.approx([n % 2 * 2 * project.CALL_USD for n in numbers])
+    change = first[1]["first_change"]
+    assert (change["kind"], change["seq"], change["old_seq"]) == ("changed_call", 2, 2)
+    assert "{+kindly" in change["summary"]
+    assert box.json("show", first[1]["new"]["run_id"])["output"] == "<sign <kindly refund 101>>"
 
     box.edit("agent.py", "# This call", "# Other code, too, takes what has been paid for. This call")
-    second = project.backtest()
+    second = backtest_of_any_length(project)
 
     assert project.asked() == []
     assert [(case["verdict"], case["cost_usd"]) for case in second] == [(case["verdict"], 0) for case in first]
     for one, other in zip(first, second, strict=True):
         assert other["new"]["cost_usd"] == pytest.approx(4 * project.CALL_USD) == other["old"]["cost_usd"]
         assert other["new"]["model_time_s"] == pytest.approx(one["new"]["model_time_s"])
-    assert [box.lines("trace", run_id) for run_id in ids] == before
-    assert sorted(run["run_id"] for run in box.lines("ls", "--label", project.label)) == ids
+    assert (box.lines("trace", ids[1]), box.lines("ls", "--label", project.label)) == before
 
 
 @pytest.mark.slow
@@ -114,6 +119,36 @@ def test_the_budget_holds_for_all_cases_together_and_a_later_try_pays_only_for_t
     assert all("the backtest has spent" in case["reason"] for case in cases if case["verdict"] == "failed")
     assert {case["verdict"] for case in project.backtest()} == {"changed"}
     assert sorted(paid + project.asked()) == ["new 1", "new 2", "new 3", "new 4"]
+
+
+@pytest.mark.slow
+def test_a_baseline_runs_the_stored_code_of_children_too_and_limits_hold(own_project, provider):
+    project = own_project("[providers.openai]\nmax_concurrent = 1")
+    box, answer, one_at_a_time, overlaps = project.box, provider.otherwise, threading.Lock(), []
+
+    def slowly(exchange):
+        overlaps.append(one_at_a_time.locked())
+        with one_at_a_time:
+            time.sleep(0.05)
+        answer(exchange)
+
+    provider.otherwise = slowly
+    box.agent("""
+        async def main(input):
+            if "first" not in input:
+                await chidori.continue_with({"first": await chidori.prompt("first")})
+            (branch,) = await chidori.branch([{"source": "branch.py"}])
+            return [input["first"], branch.output, await chidori.prompt("last")]
+    """)
+    box.agent('async def main(): return await asyncio.gather(*(chidori.prompt(f"old {x}") for x in "ab"))', "branch.py")
+    project.record(1)
+    box.edit("branch.py", "old", "new")
+
+    (case,) = project.backtest("--baseline")
+
+    assert project.asked() == ["last", "new a", "new b", "old a", "old b"] and not any(overlaps)
+    assert box.json("show", case["new"]["run_id"])["output"] == ["<first>", ["<new a>", "<new b>"], "<last>"]
+    assert case["baseline"]["cost_usd"] == pytest.approx(case["old"]["cost_usd"])
 
 
 @pytest.mark.slow

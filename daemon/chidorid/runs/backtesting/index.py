@@ -2,10 +2,11 @@
 
 import heapq
 from bisect import bisect_left
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import orjson
 
@@ -138,27 +139,32 @@ class Index:
         self.taken: set[Recorded] = set()
         self.by_function: dict[str, list[Recorded]] = defaultdict(list)
         self._effects = effects
-        self._by_args: dict[str, dict[str, list[Recorded]]] = {}
+        self._by_args: dict[str, dict[str, deque[Recorded]]] = {}
         for each in calls:
             self.by_function[each.function].append(each)
 
     def alike(self, run: Run, call: Call) -> list[Recorded]:
-        """Return the records that a call matches, taken or not."""
+        """Return the first few unused records that a call matches. If there is none, return the last that is taken."""
         function, args = call.function, with_recorded_ids(run, call.args)
         forms = (args, *self._effects[function].format_1_forms(args))
-        found = [each for form in forms for each in self._args_of(function).get(_fingerprint(function, form), ())]
-        if call.matches is None or any(each not in self.taken for each in found):
-            return found
-        unused = (each for each in self.by_function[function] if each not in self.taken)
-        nearest = heapq.nsmallest(_NEAREST, unused, key=lambda each: abs(each.seq - run.ledger.last_seq))
-        return found + [each for each in sorted(nearest, key=lambda each: each.seq) if call.matches(each.args)]
+        equal = next(
+            filter(None, (self._args_of(function).get(_fingerprint(function, form)) for form in forms)), deque()
+        )
+        while len(equal) > 1 and equal[0] in self.taken:
+            equal.popleft()
+        found = list(islice(self.unused(equal), _NEAREST))
+        if not found and (matches := call.matches):
+            unused = self.unused(self.by_function[function])
+            nearest = heapq.nsmallest(_NEAREST, unused, key=lambda each: abs(each.seq - run.ledger.last_seq))
+            found = [each for each in sorted(nearest, key=lambda each: each.seq) if matches(each.args)]
+        return found or list(islice(reversed(equal), 1))
 
     def unused(self, records: Iterable[Recorded]) -> Iterator[Recorded]:
         return (each for each in records if each not in self.taken)
 
-    def _args_of(self, function: str) -> dict[str, list[Recorded]]:
+    def _args_of(self, function: str) -> dict[str, deque[Recorded]]:
         if function not in self._by_args:
-            index = self._by_args[function] = defaultdict(list)
+            index = self._by_args[function] = defaultdict(deque)
             for each in self.by_function[function]:
                 index[_fingerprint(function, with_recorded_ids(each.run, each.args))].append(each)
         return self._by_args[function]

@@ -5,6 +5,7 @@ A call that finds nothing goes on to the gate.
 """
 
 from collections import Counter
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -61,6 +62,16 @@ class _Sources:
         self.earlier = Index(made, effects)
         for own in calls_of(root):  # There are some if the daemon has restarted.
             self._note(own)
+
+    @cached_property
+    def refused_endpoints(self) -> set[tuple[str, str]]:
+        """The endpoints to which the recorded program has tried to send requests, and has never got one out."""
+        tried, reached = set[tuple[str, str]](), set[tuple[str, str]]()
+        for each in self.old.by_function["http"]:
+            args, record = orjson.loads(each.args), each.record
+            is_refused = record.begin.optional and record.phase is not Phase.SUCCEEDED and not record.may_have_happened
+            (tried if is_refused else reached).add(_endpoint(args.get("method", "GET"), args.get("url", "")))
+        return tried - reached
 
     def take(self, recorded: Recorded) -> None:
         inner = (self.by_seq.get(each.seq) for each in recorded.record.walk())
@@ -225,17 +236,14 @@ def _is_worth_keeping(made: Recorded, is_latest_try: bool, code: str) -> bool:
     return made.function in ("now", "uuid", "provider_query", "exec", "http")
 
 
+def _endpoint(method: str, url: str) -> tuple[str, str]:
+    return method, url.partition("?")[0]
+
+
 def _refusal_on_record(sources: _Sources, args: Any) -> Outcome | None:
     """A program's telemetry differs each time. If the recorded run never got such a request out, nor does this one."""
     if not (isinstance(args, HttpArgs) and args.proxied):
         return None
-    endpoint = args.method, args.url.partition("?")[0]
-    requests = (
-        (each, orjson.loads(each.args)) for each in sources.old.by_function["http"] if each.record.begin.optional
-    )
-    alike = [
-        each for each, old in requests if (old.get("method", "GET"), old.get("url", "").partition("?")[0]) == endpoint
-    ]
-    if not alike or any(each.record.phase is Phase.SUCCEEDED or each.record.may_have_happened for each in alike):
+    if _endpoint(args.method, args.url) not in sources.refused_endpoints:
         return None
     return Outcome.failed("Denied", "the recorded run did not send this request either")
