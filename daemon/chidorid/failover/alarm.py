@@ -8,7 +8,6 @@ import ctypes
 import os
 import signal
 import sys
-import threading
 import time
 from functools import cache
 
@@ -43,7 +42,7 @@ if sys.platform == "linux":
 
     @cache
     def _timer() -> ctypes.c_void_p:
-        event = _SignalEvent(None, signal.SIGALRM, _SIGEV_THREAD_ID, threading.main_thread().native_id)
+        event = _SignalEvent(None, signal.SIGALRM, _SIGEV_THREAD_ID, os.getpid())  # That is the main thread's id.
         timer = ctypes.c_void_p()
         _check(_librt.timer_create(time.CLOCK_BOOTTIME, ctypes.byref(event), ctypes.byref(timer)))
         return timer
