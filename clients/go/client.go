@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/hex"
 	"errors"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -25,20 +27,24 @@ import (
 )
 
 const (
-	requestTries  = 40              // for a daemon that is restarting
+	requestTries  = 40              // for an address that has never answered, and so may be wrong
+	outageTries   = 600             // for a failover; they take half a minute
 	returnTimeout = 5 * time.Second // for main to return, once its run has stopped
 )
 
 // A Client is a connection to the daemon, over which [Run] and [Replay] execute agents in this process. It is safe for
-// concurrent use, carries any number of runs, and reconnects after a restart of the daemon.
+// concurrent use, carries any number of runs, and reconnects after a restart of the daemon or a failover.
 type Client struct {
 	daemon   *daemon
-	conn     *grpc.ClientConn
+	conn     connection
 	runs     pb.RunsClient
 	hostCall pb.HostCallClient
+
+	hasAnswered, isClosed atomic.Bool
 }
 
-// ClientOptions say which daemon to connect to. The zero value is usually right.
+// ClientOptions say which daemon to connect to. The zero value is usually right. Address may list several daemons that
+// share a store, separated by commas, and the client then follows the active one.
 type ClientOptions struct {
 	Address string // by default CHIDORI_ADDR, and else the per-user daemon, which is started if need be
 	Token   string // by default CHIDORI_TOKEN, and else the per-user daemon's own
@@ -51,15 +57,18 @@ func Connect(ctx context.Context, options ClientOptions) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := d.dial()
+	conn, err := d.connect()
 	if err != nil {
 		return nil, err
 	}
-	return &Client{d, conn, pb.NewRunsClient(conn), pb.NewHostCallClient(conn)}, nil
+	return &Client{daemon: d, conn: conn, runs: pb.NewRunsClient(conn), hostCall: pb.NewHostCallClient(conn)}, nil
 }
 
 // Close closes the connection. End the client's runs first, by cancelling their contexts.
-func (c *Client) Close() error { return c.conn.Close() }
+func (c *Client) Close() error {
+	c.isClosed.Store(true)
+	return c.conn.Close()
+}
 
 // RunOptions configure a run that [Run] starts. Every field is optional.
 type RunOptions struct {
@@ -146,11 +155,14 @@ func (c *Client) start(ctx context.Context, name string, input any, options RunO
 	}
 	host, _ := os.Hostname()
 	folder, _ := os.Getwd()
+	secret := make([]byte, 24)
+	rand.Read(secret)
 	request := &pb.StartRequest{
 		Id:    cmp.Or(options.ID, strings.ToLower(rand.Text()[:12])), // chosen here, so that a retry starts no second run
 		Agent: name, Input: data, Terms: terms, Model: cmp.Or(options.Model, os.Getenv("CHIDORI_MODEL")),
 		Attach: &pb.Owner{Host: host, Pid: uint32(os.Getpid()), WorkingFolder: folder},
 		Lax:    options.Lax || laxByDefault(), RetryFailed: options.RetryFailed,
+		LeaseSecret: hex.EncodeToString(secret), // With this, a retry gets the same lease.
 	}
 	for _, variable := range os.Environ() {
 		name, value, _ := strings.Cut(variable, "=")
@@ -269,8 +281,16 @@ func outputOrError(output []byte, failure *pb.Failure) ([]byte, error) {
 	return output, nil
 }
 
-// send makes a request, and retries for a short time while the daemon is restarting. The request must be safe to
-// repeat.
+// mayRetry reports whether a request that has failed so many times, last with this code, should be sent again.
+func (c *Client) mayRetry(code codes.Code, tries int) bool {
+	limit := requestTries
+	if c.daemon.isNamed && (c.hasAnswered.Load() || strings.Contains(c.daemon.address, ",")) {
+		limit = outageTries
+	}
+	return (code == codes.Unavailable || code == codes.Canceled) && !c.isClosed.Load() && tries < limit
+}
+
+// send makes a request, and retries it through a restart of the daemon or a failover. It must be safe to repeat.
 func send[Q, A any](ctx context.Context, c *Client, method func(context.Context, Q, ...grpc.CallOption) (*A, error), request Q) (*A, error) {
 	for try := 1; ; try++ {
 		authorized, token := ctx, c.daemon.currentToken()
@@ -282,6 +302,7 @@ func send[Q, A any](ctx context.Context, c *Client, method func(context.Context,
 		reasons, failure := trailer.Get("chidori-reason"), status.Convert(err)
 		switch {
 		case err == nil:
+			c.hasAnswered.Store(true)
 			return answer, nil
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
@@ -291,7 +312,7 @@ func send[Q, A any](ctx context.Context, c *Client, method func(context.Context,
 			return nil, newError(of, "%s", failure.Message())
 		case failure.Code() == codes.ResourceExhausted:
 			return nil, newError(ErrInvalidCall, "the request is over the daemon's limit (limits.value_bytes): %s", failure.Message())
-		case failure.Code() != codes.Unavailable || try == requestTries:
+		case !c.mayRetry(failure.Code(), try):
 			return nil, newError(ErrUnavailable, "no answer from the daemon at %s (%s); see `chidorictl daemon status`", c.daemon.address, failure.Message())
 		}
 		c.daemon.restartIfCrashed(ctx)

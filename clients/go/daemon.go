@@ -22,10 +22,11 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
 )
 
 // A daemon is the address and token of a daemon that the user named, or else of the per-user one. Only the per-user
-// daemon is ever started.
+// daemon is ever started. The address may be a list, separated by commas, of daemons that share a store.
 type daemon struct {
 	home, address, token string
 	isNamed              bool
@@ -35,7 +36,7 @@ type daemon struct {
 func findDaemon(ctx context.Context, address, token string) (*daemon, error) {
 	d := &daemon{
 		home:    defaultHome(),
-		address: cmp.Or(address, os.Getenv("CHIDORI_ADDR")),
+		address: strings.Join(splitAddresses(cmp.Or(address, os.Getenv("CHIDORI_ADDR"))), ","),
 		token:   strings.TrimSpace(cmp.Or(token, os.Getenv("CHIDORI_TOKEN"))),
 	}
 	if strings.ContainsFunc(d.token, func(r rune) bool { return r < ' ' || r > '~' }) {
@@ -48,6 +49,15 @@ func findDaemon(ctx context.Context, address, token string) (*daemon, error) {
 		d.address = d.announced()
 	}
 	return d, nil
+}
+
+func splitAddresses(list string) (addresses []string) {
+	for address := range strings.SplitSeq(list, ",") {
+		if address = strings.TrimSpace(address); address != "" {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
 }
 
 // currentToken returns the token that the user gave, or else the per-user daemon's own. That one is read each time,
@@ -106,30 +116,48 @@ func (d *daemon) restartIfCrashed(ctx context.Context) {
 	}
 }
 
-func (d *daemon) dial() (*grpc.ClientConn, error) {
-	security, err := d.security()
+// A connection leads to one daemon, or to the active one of several.
+type connection interface {
+	grpc.ClientConnInterface
+	Close() error
+}
+
+func (d *daemon) connect() (connection, error) {
+	if addresses := splitAddresses(d.address); len(addresses) > 1 {
+		return follow(addresses)
+	}
+	return dial(d.address)
+}
+
+func dial(address string) (*grpc.ClientConn, error) {
+	security, err := securityFor(address)
 	if err != nil {
 		return nil, err
 	}
 	// A restarted daemon is back within a second; gRPC's own backoff would wait far longer.
 	pause := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1, MaxDelay: 100 * time.Millisecond}
-	conn, err := grpc.NewClient(
-		strings.TrimPrefix(d.address, "tls://"),
+	options := []grpc.DialOption{
 		grpc.WithTransportCredentials(security),
 		grpc.WithNoProxy(),
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: pause, MinConnectTimeout: 20 * time.Second}),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: pause, MinConnectTimeout: 5 * time.Second}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-	)
+	}
+	if !strings.HasPrefix(address, "unix:") {
+		// A daemon that is frozen, or whose machine is gone, closes no connection. A load balancer may have another by
+		// now. gRPC allows no shorter time than this.
+		options = append(options, grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 3 * time.Second}))
+	}
+	conn, err := grpc.NewClient(strings.TrimPrefix(address, "tls://"), options...)
 	if err != nil {
-		return nil, newError(ErrUnavailable, "%q is no daemon's address: %v", d.address, err)
+		return nil, newError(ErrUnavailable, "%q is no daemon's address: %v", address, err)
 	}
 	return conn, nil
 }
 
-// security chooses TLS, except for a Unix socket or a loopback address.
-func (d *daemon) security() (credentials.TransportCredentials, error) {
-	host, _, _ := net.SplitHostPort(d.address)
-	if strings.HasPrefix(d.address, "unix:") || host == "localhost" || net.ParseIP(host).IsLoopback() {
+// securityFor chooses TLS, except for a Unix socket or a loopback address.
+func securityFor(address string) (credentials.TransportCredentials, error) {
+	host, _, _ := net.SplitHostPort(address)
+	if strings.HasPrefix(address, "unix:") || host == "localhost" || net.ParseIP(host).IsLoopback() {
 		return insecure.NewCredentials(), nil
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}

@@ -286,6 +286,7 @@ class TcpConfig(Shape):
     """`[tcp]`: an address at which to serve clients, besides the Unix socket."""
 
     listen: str = Field(pattern=_HOST_AND_PORT)
+    advertise: Annotated[str, Field(pattern=_HOST_AND_PORT)] = ""  # Daemons that share the store connect here.
     cert: str = ""
     key: str = ""
 

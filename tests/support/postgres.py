@@ -260,6 +260,9 @@ class Cluster:
     def pid(self, box):
         return self._processes[box].pid
 
+    def is_running(self, box):
+        return self._processes[box].poll() is None
+
     def role(self, box):
         """Return "active", "standby", or "" if the daemon is neither at the moment."""
         roles = self._roles(box)

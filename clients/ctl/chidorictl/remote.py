@@ -1,12 +1,11 @@
 """The connection to the daemon that the commands share."""
 
-import time
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import cast
 
 import grpc
 
-from chidori_client.errors import DaemonUnavailable
 from chidori_client.tooling import Daemon
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
@@ -17,17 +16,16 @@ from chidori_proto.v1.drills_pb2_grpc import DrillsStub
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from chidori_proto.v1.schedules_pb2_grpc import SchedulesStub
-
-_RECONNECT_S = 20
+from chidorictl.retrying import RetryingChannel
 
 
 class Remote:
     """The daemon's services over one channel, with helpers for the requests that come in pages."""
 
     def __init__(self, daemon: Daemon) -> None:
-        self._daemon = daemon
-        self.address = self._daemon.address()
-        self._channel = daemon.channel()
+        self.address = daemon.address()
+        self._retrying = RetryingChannel(daemon)
+        self._channel = cast(grpc.Channel, self._retrying)
         self.runs = RunsStub(self._channel)
         self.branches = BranchStub(self._channel)
         self.admin = AdminStub(self._channel)
@@ -64,18 +62,8 @@ class Remote:
         return self.runs.ReadOutput(runs_pb2.ReadOutputRequest(run_id=run_id, offset=2**63)).size
 
     def reconnect(self, error: grpc.RpcError) -> None:
-        """Wait for the daemon to come back, if `error` means that it crashed or restarted. Otherwise raise `error`."""
-        if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-            raise error
-        deadline = time.monotonic() + _RECONNECT_S
-        while time.monotonic() < deadline:
-            self._daemon.revive()
-            try:
-                self.runs.List(runs_pb2.ListRequest(page_size=1))
-                return
-            except grpc.RpcError:
-                time.sleep(0.1)
-        raise DaemonUnavailable("the daemon has stopped; its runs go on after `chidorictl daemon start`")
+        """Wait for a daemon to answer again, if `error` means that this one was lost. Otherwise raise `error`."""
+        self._retrying.reconnect(error)
 
 
 @cache

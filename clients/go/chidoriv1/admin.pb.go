@@ -24,7 +24,9 @@ const (
 )
 
 type StatusRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Has a standby describe itself. Otherwise it forwards the request to the active daemon, like any other.
+	Local         bool `protobuf:"varint,1,opt,name=local,proto3" json:"local,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -59,6 +61,13 @@ func (*StatusRequest) Descriptor() ([]byte, []int) {
 	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *StatusRequest) GetLocal() bool {
+	if x != nil {
+		return x.Local
+	}
+	return false
+}
+
 type StatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The daemon's process id.
@@ -88,9 +97,16 @@ type StatusResponse struct {
 	// One for each provider, model or host that has limits, or that has asked for a pause.
 	Limits []*LimitStatus `protobuf:"bytes,21,rep,name=limits,proto3" json:"limits,omitempty"`
 	// The URL at which the HTTP API listens. Empty if it is off.
-	HttpUrl       string `protobuf:"bytes,22,opt,name=http_url,json=httpUrl,proto3" json:"http_url,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	HttpUrl string `protobuf:"bytes,22,opt,name=http_url,json=httpUrl,proto3" json:"http_url,omitempty"`
+	// `active` or `standby` if the daemon has a store that several can share; otherwise empty. A standby leaves the
+	// fields about runs, providers and the store unset.
+	Role string `protobuf:"bytes,30,opt,name=role,proto3" json:"role,omitempty"`
+	// For a standby, the address of the daemon to which it forwards. Empty if it has seen none active.
+	ActiveAddress string `protobuf:"bytes,31,opt,name=active_address,json=activeAddress,proto3" json:"active_address,omitempty"`
+	// For a standby, why its clients have to wait. Empty while it forwards their requests.
+	ForwardingError string `protobuf:"bytes,32,opt,name=forwarding_error,json=forwardingError,proto3" json:"forwarding_error,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -217,6 +233,27 @@ func (x *StatusResponse) GetLimits() []*LimitStatus {
 func (x *StatusResponse) GetHttpUrl() string {
 	if x != nil {
 		return x.HttpUrl
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetActiveAddress() string {
+	if x != nil {
+		return x.ActiveAddress
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetForwardingError() string {
+	if x != nil {
+		return x.ForwardingError
 	}
 	return ""
 }
@@ -1960,8 +1997,9 @@ var File_chidori_proto_v1_admin_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x1cchidori_proto/v1/admin.proto\x12\n" +
-	"chidori.v1\x1a\x1bchidori_proto/v1/runs.proto\"\x0f\n" +
-	"\rStatusRequest\"\xdf\x03\n" +
+	"chidori.v1\x1a\x1bchidori_proto/v1/runs.proto\"%\n" +
+	"\rStatusRequest\x12\x14\n" +
+	"\x05local\x18\x01 \x01(\bR\x05local\"\xc5\x04\n" +
 	"\x0eStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -1980,7 +2018,10 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\x06mirror\x18\v \x01(\v2\x18.chidori.v1.MirrorStatusR\x06mirror\x128\n" +
 	"\treceivers\x18\x14 \x03(\v2\x1a.chidori.v1.ReceiverStatusR\treceivers\x12/\n" +
 	"\x06limits\x18\x15 \x03(\v2\x17.chidori.v1.LimitStatusR\x06limits\x12\x19\n" +
-	"\bhttp_url\x18\x16 \x01(\tR\ahttpUrl\"\x19\n" +
+	"\bhttp_url\x18\x16 \x01(\tR\ahttpUrl\x12\x12\n" +
+	"\x04role\x18\x1e \x01(\tR\x04role\x12%\n" +
+	"\x0eactive_address\x18\x1f \x01(\tR\ractiveAddress\x12)\n" +
+	"\x10forwarding_error\x18  \x01(\tR\x0fforwardingError\"\x19\n" +
 	"\x17CreateSignInLinkRequest\",\n" +
 	"\x18CreateSignInLinkResponse\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\"z\n" +

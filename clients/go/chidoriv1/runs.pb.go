@@ -1178,6 +1178,12 @@ type StartRequest struct {
 	HostFolder *HostFolder `protobuf:"bytes,18,opt,name=host_folder,json=hostFolder,proto3" json:"host_folder,omitempty"`
 	// With `launch`, give the run's Python and Node processes the real clock in place of the recorded one.
 	RealClock bool `protobuf:"varint,30,opt,name=real_clock,json=realClock,proto3" json:"real_clock,omitempty"`
+	// Set if the client has made `id` up, so that the start is safe to retry. `CompleteId` then treats the id as one that
+	// the daemon generated.
+	IdIsGenerated bool `protobuf:"varint,31,opt,name=id_is_generated,json=idIsGenerated,proto3" json:"id_is_generated,omitempty"`
+	// With `attach`, 48 random lowercase hex digits from which the lease's token is made. A retry with the same secret
+	// then gets that token again, and not REASON_LEASE_HELD. Optional.
+	LeaseSecret string `protobuf:"bytes,32,opt,name=lease_secret,json=leaseSecret,proto3" json:"lease_secret,omitempty"`
 	// A signal that is stored together with the new run, so that there is never one without the other. If a run of this
 	// agent has the id already, it gets the signal, whatever its input. This needs `id`, and a role that may signal. The
 	// signal's `run_id` is ignored.
@@ -1384,6 +1390,20 @@ func (x *StartRequest) GetRealClock() bool {
 		return x.RealClock
 	}
 	return false
+}
+
+func (x *StartRequest) GetIdIsGenerated() bool {
+	if x != nil {
+		return x.IdIsGenerated
+	}
+	return false
+}
+
+func (x *StartRequest) GetLeaseSecret() string {
+	if x != nil {
+		return x.LeaseSecret
+	}
+	return ""
 }
 
 func (x *StartRequest) GetFirstMessage() isStartRequest_FirstMessage {
@@ -5354,7 +5374,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
 	"\x0eworking_folder\x18\x03 \x01(\tR\rworkingFolder\x12\x16\n" +
-	"\x06python\x18\x04 \x01(\tR\x06python\"\xa4\b\n" +
+	"\x06python\x18\x04 \x01(\tR\x06python\"\xef\b\n" +
 	"\fStartRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x14\n" +
@@ -5382,7 +5402,9 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\vhost_folder\x18\x12 \x01(\v2\x16.chidori.v1.HostFolderR\n" +
 	"hostFolder\x12\x1d\n" +
 	"\n" +
-	"real_clock\x18\x1e \x01(\bR\trealClock\x123\n" +
+	"real_clock\x18\x1e \x01(\bR\trealClock\x12&\n" +
+	"\x0fid_is_generated\x18\x1f \x01(\bR\ridIsGenerated\x12!\n" +
+	"\flease_secret\x18  \x01(\tR\vleaseSecret\x123\n" +
 	"\x06signal\x182 \x01(\v2\x19.chidori.v1.SignalRequestH\x00R\x06signal\x12*\n" +
 	"\x03ask\x183 \x01(\v2\x16.chidori.v1.AskRequestH\x00R\x03ask\x12<\n" +
 	"\x06labels\x18< \x03(\v2$.chidori.v1.StartRequest.LabelsEntryR\x06labels\x1a6\n" +

@@ -82,7 +82,7 @@ class Client(RunControl):
         connection = await self._connect()
         source, sites = self._source_of(main)
         request = start_request(input, options)
-        request.attach.CopyFrom(attached.this_process())
+        attached.ask_for_lease(request)
         request.agent = getattr(main, "__name__", type(main).__name__)
         if folder := options.get("workspace"):
             await attached.upload_workspace(connection, request, Path(folder), options.get("include", ()))

@@ -76,7 +76,7 @@ async def _serve_attached(main: Main) -> int:
     try:
         refuse_stray_pair(sys.argv[1:])
         request = start_request(parse_input(flags.input), {"id": flags.id, "model": flags.model})
-        request.attach.CopyFrom(attached.this_process())
+        attached.ask_for_lease(request)
     except errors.ChidoriError as error:
         terminal.say(f"error: {error}")
         return _EXIT_USAGE

@@ -11,7 +11,7 @@ from chidori_client._files.git_commits import GitCommit
 from chidori_client._files.uploads import Upload
 from chidori_client._net import channels
 from chidori_client._net.daemon import Daemon
-from chidori_client._net.rpc_errors import error_from_rpc
+from chidori_client._net.rpc_errors import error_from_rpc, is_daemon_lost
 from chidori_client._net.scratch import ScratchDaemon
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "encode_value",
     "error_from_rpc",
     "inputs",
+    "is_daemon_lost",
     "recordings",
     "settings",
     "terminal",

@@ -6,7 +6,7 @@ import { refuseUnknown } from "./effects/options.js";
 import { InvalidCall } from "./errors.js";
 import { capture, mainFile } from "./files/sources.js";
 import { Runs } from "./gen/chidori_proto/v1/runs_pb.js";
-import { Connection, thisProcess } from "./hosting/connection.js";
+import { askingForLease, Connection } from "./hosting/connection.js";
 import { laxByDefault, type RunOptions, startRequest } from "./hosting/start-request.js";
 import { Worker } from "./hosting/worker.js";
 import { Daemon } from "./net/daemon.js";
@@ -66,7 +66,7 @@ export class Client extends RunControl {
     requireAgent(main);
     const connection = await this.#connect();
     const request = await startRequest(connection, input, options);
-    const attached = { ...request, agent: main.name || "main", source: this.#source, attach: thisProcess() };
+    const attached = { ...request, agent: main.name || "main", source: this.#source, ...askingForLease() };
     const { token } = await connection.request(Runs.method.start, attached);
     return (await connection.execute(main, request.id, token, this.#sites)) as O;
   }

@@ -47,9 +47,16 @@ class Mirror(TypedDict):
 
 
 class DaemonStatus(TypedDict):
-    """The daemon and its store. `store_error` says why commits are failing, while they are."""
+    """The daemon and its store. `store_error` says why commits are failing, while they are.
+
+    `role` is `active` or `standby` for a store that daemons can share. A standby forwards to `active_address`, and
+    `forwarding_error` says why its clients have to wait, while they do.
+    """
 
     running: bool
+    role: str | None
+    active_address: str | None
+    forwarding_error: str | None
     pid: int
     address: str
     tcp_address: str | None
@@ -118,6 +125,9 @@ class Deployment(TypedDict):
 def status(found: admin_pb2.StatusResponse) -> DaemonStatus:
     return {
         "running": True,
+        "role": found.role or None,
+        "active_address": found.active_address or None,
+        "forwarding_error": found.forwarding_error or None,
         "pid": found.pid,
         "address": found.address,
         "tcp_address": found.tcp_address or None,

@@ -717,7 +717,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Succeed while the daemon can commit, and otherwise fail with the status 503. */
+        /** Succeed while the daemon is the active one and can commit, and otherwise fail with the status 503. */
         get: operations["get_health"];
         put?: never;
         post?: never;
@@ -1070,9 +1070,15 @@ export interface components {
         /**
          * DaemonStatus
          * @description The daemon and its store. `store_error` says why commits are failing, while they are.
+         *
+         *     `role` is `active` or `standby` for a store that daemons can share. A standby forwards to `active_address`, and
+         *     `forwarding_error` says why its clients have to wait, while they do.
          */
         DaemonStatus: {
             running: boolean;
+            role: string | null;
+            active_address: string | null;
+            forwarding_error: string | null;
             pid: number;
             address: string;
             tcp_address: string | null;

@@ -6,7 +6,7 @@ import socket
 import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 import structlog
 
@@ -41,16 +41,24 @@ class Server(Protocol):
     async def stop(self) -> None: ...
 
 
-class HttpSwitch:
+class ApiServer(Server, Protocol):
+    async def serve_connection(self, client: socket.socket) -> None:
+        """Take over a connection that has come another way than through the port, and has no TLS of its own."""
+
+
+S = TypeVar("S", bound=Server)
+
+
+class HttpSwitch(Generic[S]):
     """The API is on from the start if the config has `[http]`. Otherwise `chidorictl ui` turns it on, for loopback."""
 
-    def __init__(self, home: Home, config: Config, build: Callable[[Endpoint], Server], *, is_scratch: bool) -> None:
+    def __init__(self, home: Home, config: Config, build: Callable[[Endpoint], S], *, is_scratch: bool) -> None:
         """A configured port is bound here, so that a bad setting stops the daemon before it starts any run."""
         self._home = home
         self._config = config
         self._build = build
         self._endpoint = self._listen(config.http) if config.http and not is_scratch else None
-        self._server: Server | None = None
+        self._server: S | None = None
         self._lock = asyncio.Lock()
 
     def url(self) -> str:
@@ -73,6 +81,12 @@ class HttpSwitch:
                 await asyncio.shield(self._server.start())
                 log.info("serving HTTP", url=self._endpoint.url)
             return self._endpoint.public_url
+
+    async def running_server(self) -> S:
+        """Return the server, after turning it on if need be."""
+        await self.console_url(True)
+        assert self._server
+        return self._server
 
     async def stop(self) -> None:
         if self._server:

@@ -58,6 +58,14 @@ class HttpListener:
         if self._servers:
             await self._servers.close()
 
+    async def serve_gateway(self, client: socket.socket) -> None:
+        """Take over a connection that has come through a tunnel. It cannot reach the proxy."""
+        await self._built().serve_gateway(client)
+
+    def _built(self) -> Servers:
+        self._servers = self._servers or self._build()
+        return self._servers
+
     def _watch(self, listener: socket.socket) -> None:
         if listener.fileno() >= 0:
             asyncio.get_running_loop().add_reader(listener.fileno(), self._accept, listener)
@@ -79,7 +87,7 @@ class HttpListener:
 
     async def _serve(self, client: socket.socket) -> None:
         try:
-            servers = self._servers = self._servers or self._build()
+            servers = self._built()
             method, _, target = (await peek(client, lambda data: bool(_FIRST_WORDS.match(data)))).partition(b" ")
             if method in (b"CONNECT", b"PROBE", b"REFUSED", b"BLOCKED"):
                 await servers.serve_tunnel(client)

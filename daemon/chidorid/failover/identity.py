@@ -6,9 +6,11 @@ from pathlib import Path
 
 import psutil
 
+from chidori_journal.model.values import digest
 from chidori_journal.storage.postgres.members import Member
 from chidori_proto.discovery import LOCK_FILE
 from chidorid.config import Config
+from chidorid.failover.addresses import advertised
 from chidorid.home import Home
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -32,8 +34,11 @@ def daemon_id(home: Home) -> str:
 
 def member_of(home: Home, config: Config) -> Member:
     """Describe this daemon to the others."""
+    address, certificate = advertised(config, home.open_socket_folder())
     return Member(
         name=socket.gethostname(),
-        address=home.open_socket_folder(),
-        operator_digest=hashlib.sha256(home.operator_token().encode()).hexdigest(),
+        boot_id=boot_id(),
+        address=address,
+        certificate=certificate,
+        operator_digest=digest(home.operator_token().encode()),
     )

@@ -23,6 +23,13 @@ class Membership:
         """Return the active daemon, or None if there is none or it is this one."""
         return next((each.member for each in self.all if each.is_active and each.id != self.daemon_id), None)
 
+    def operator_digests_of_peers(self) -> list[str]:
+        """Dead daemons count too, until they are forgotten. One that is back under a new id counts as it is now."""
+        oldest_first = sorted(self.all, key=lambda each: each.silent_s, reverse=True)
+        members = [*(each.member for each in oldest_first), self.member]
+        newest = {(each.name, each.address): each for each in members}
+        return [each.operator_digest for each in newest.values() if each is not self.member]
+
     def refresh(self, connection: Connection, position: ReplicaPosition | None) -> None:
         if time.monotonic() >= self._next_report:
             members.report(connection, self.daemon_id, self.member, position.deletions if position else 0)

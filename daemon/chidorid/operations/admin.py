@@ -35,6 +35,7 @@ class Location:
     address: str
     tcp_address: str  # Empty if TCP is off.
     http_url: Callable[[], str]  # Empty while the HTTP API is off.
+    is_shared: bool  # Other daemons may stand by for this one.
 
 
 class AdminOperations(Operations):
@@ -80,6 +81,7 @@ class AdminOperations(Operations):
     async def status(self, caller: Principal) -> pb.StatusResponse:
         return pb.StatusResponse(
             pid=os.getpid(),
+            role="active" if self._location.is_shared else "",
             address=self._location.address,
             tcp_address=self._location.tcp_address,
             http_url=self._location.http_url(),

@@ -1,6 +1,7 @@
 """Operations that bring a run into being, or hand its lease to the caller."""
 
 import asyncio
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -38,12 +39,15 @@ from chidorid.sessions.verifying import Verification, VerificationTokens
 
 log = structlog.get_logger(__name__)
 
+_LEASE_SECRET = re.compile(r"[0-9a-f]{48}")
+
 
 @dataclass(frozen=True, slots=True)
 class NewRun:
     """A request to start a run. The daemon launches its agent, unless `attach` or `queue` is set."""
 
     id: str = ""  # Generated if empty.
+    id_is_generated: bool = False  # The client has made `id` up.
     agent: str = ""  # The source's entry if empty.
     input: bytes = b""
     model: str = ""
@@ -57,6 +61,7 @@ class NewRun:
     real_clock: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
     attach: CallerProcess | None = None  # This process runs the agent itself.
+    lease_secret: str = field(default="", repr=False)  # With it, a repeat of the request gets the same lease.
     lax: bool = False
     retry_failed: bool = False
     queue: bool = False  # `agent` is a deployed agent, or else the workers that serve it run it.
@@ -126,7 +131,11 @@ class StartingOperations(Operations):
             token = ""
             is_retry = new.retry_failed and run.status is Status.FAILED
             if new.attach and (is_retry or not run.is_finished):
-                token = self._attach(caller, run, new.attach, new.source, lax=new.lax, retry_failed=is_retry)
+                token = new.lease_secret and f"{run.id}:{new.lease_secret}"
+                if not (token and run.is_leased_by(token)):
+                    token = self._attach(
+                        caller, run, new.attach, new.source, lax=new.lax, retry_failed=is_retry, token=token
+                    )
                 run.apply(transitions.caller_variables_given, start.caller_variables)
                 if caller.is_operator:  # A worker must not be able to loosen the policy that its run started with.
                     self._gate.change_policy(
@@ -249,6 +258,8 @@ class StartingOperations(Operations):
             raise Forbidden("only an operator's token may have the daemon launch code")
         if is_launched and not (new.source and new.launch):
             raise Invalid("give a source and a launch for the daemon to start, or attach to run the agent yourself")
+        if new.lease_secret and not _LEASE_SECRET.fullmatch(new.lease_secret):
+            raise Invalid("lease_secret must be 48 random lowercase hex digits")
         if any("\0" in argument for argument in new.arguments):
             raise Invalid("an argument cannot hold a NUL")
         # A stored launch lets the daemon start the code later, so a worker's is dropped.
@@ -264,6 +275,7 @@ class StartingOperations(Operations):
             workspaces.check_host_folder(host_folder, manifest)
         return Start(
             id=new.id,
+            id_is_generated=new.id_is_generated,
             agent=agent[:MAX_NAME_CHARACTERS],
             input=values.repair(new.input),
             model=new.model,
@@ -306,8 +318,9 @@ class StartingOperations(Operations):
         *,
         lax: bool,
         retry_failed: bool,
+        token: str = "",
     ) -> str:
-        token = self._commands.attach(run, process.as_owner(), source, lax=lax, retry_failed=retry_failed)
+        token = self._commands.attach(run, process.as_owner(), source, lax=lax, retry_failed=retry_failed, token=token)
         # Only an operator's process may have its children launched from its folder, or outside the sandbox.
         run.apply(transitions.holder_identified, process.workplace(caller), is_operator=caller.is_operator)
         return token

@@ -3,6 +3,7 @@
 import hmac
 import re
 import secrets
+from collections.abc import Callable, Collection
 
 import orjson
 
@@ -27,10 +28,15 @@ _NAME = re.compile(r"[A-Za-z0-9][\w.@-]{0,63}", re.ASCII)
 
 
 class Tokens:
-    """The local operator's token and the named tokens. Only the digests of their secrets are kept."""
+    """The operator's token of each daemon, and the named tokens. Only the digests of their secrets are kept."""
 
-    def __init__(self, store: Store, committer: Committer, operator_token: str) -> None:
+    def __init__(
+        self, store: Store, committer: Committer, operator_token: str, peers: Callable[[], Collection[str]] = tuple
+    ) -> None:
+        """`peers` returns the digests of the operators' tokens of the other daemons that share the store."""
         self._committer = committer
+        self._peers = peers
+        self._of_peers: dict[str, Principal] = {}
         self._operator, self._operator_digest = Principal("operator"), digest(operator_token.encode())
         self._by_digest = {key.decode(): Principal(**orjson.loads(each)) for key, each in store.scan_keys("tokens")}
 
@@ -42,7 +48,9 @@ class Tokens:
         raise Unauthenticated(UNKNOWN_TOKEN if token else f"the request has no token; {HOW_TO_GET_A_TOKEN}")
 
     def with_digest(self, key: str) -> Principal | None:
-        return self._operator if hmac.compare_digest(key, self._operator_digest) else self._by_digest.get(key)
+        if hmac.compare_digest(key, self._operator_digest):
+            return self._operator
+        return self._by_digest.get(key) or self._operators_of_peers().get(key)
 
     def with_name(self, name: str) -> Principal | None:
         """The local operator has the empty name."""
@@ -52,7 +60,7 @@ class Tokens:
         """Return the digest of a token's secret. Unlike the token's name, it is never given to another token."""
         if principal is self._operator:
             return self._operator_digest
-        return next(key for key, each in self._by_digest.items() if each is principal)
+        return next(key for key, each in (self._by_digest | self._of_peers).items() if each is principal)
 
     def named(self) -> list[Principal]:
         return sorted(self._by_digest.values(), key=lambda principal: principal.name)
@@ -69,6 +77,14 @@ class Tokens:
             raise NotFound(f"there is no token {name[:80]!r}; `chidorictl token list` lists them")
         self._by_digest.pop(key).is_revoked = True
         await self._save(key, None)
+
+    def _operators_of_peers(self) -> dict[str, Principal]:
+        digests = self._peers()
+        for key in self._of_peers.keys() - digests:
+            self._of_peers.pop(key).is_revoked = True
+        for key in set(digests) - self._of_peers.keys():
+            self._of_peers[key] = Principal("operator")
+        return self._of_peers
 
     async def _save(self, key: str, value: bytes | None) -> None:
         await self._committer.commit(PutKeys([("tokens", key.encode(), value)]))

@@ -49,6 +49,7 @@ def build_http_server(
     issuing: BrowserTokenOperations,
     events: EventOperations,
     store_error: Callable[[], str],
+    is_stopping: Callable[[], bool],
     deleting: DeletingOperations,
     inspecting: InspectingOperations,
     signals: SignalOperations,
@@ -77,6 +78,6 @@ def build_http_server(
         ServiceRoutes(admin, workers),
         SpendingRoutes(spending),
         SessionRoutes(signing_in, browser_sessions, tokens, callers, SessionCookie(endpoint), catalog.ROUTES),
-        ServerRoutes(catalog.GROUPS, store_error),
+        ServerRoutes(catalog.GROUPS, store_error, is_stopping),
     )
     return HttpServer(endpoint, callers, groups, counters.count_response)

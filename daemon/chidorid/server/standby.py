@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 
 import structlog
 
@@ -14,9 +15,10 @@ from chidori_journal.storage.postgres.connection import Address
 from chidori_journal.storage.postgres.store import PostgresStore
 from chidori_journal.storage.reserve import Reserve
 from chidorid import systemd
-from chidorid.api.standby import StandbyServers
-from chidorid.config import Config, StoreConfig, load_config
+from chidorid.api.standby.servers import StandbyServers
+from chidorid.config import SECTIONS_THAT_NEED_A_RESTART, Config, StoreConfig, load_config
 from chidorid.failover import alarm
+from chidorid.failover.addresses import require_reachable
 from chidorid.failover.follower import Follower
 from chidorid.failover.identity import daemon_id, member_of
 from chidorid.failover.keeper import LeaseKeeper
@@ -51,20 +53,20 @@ class Standby:
         with config.naming_lines():
             self.address: Address = address_of(settings, systemd.environment())
             self._membership = Membership(daemon_id(home), member_of(home, config))
+        self._home = home
         self._config = config
         self._settings = settings
         self._stopping = stopping
         self._follower = Follower(home, self.address, reserve, self._membership)
-        self._servers = StandbyServers(home, config, self._membership.active)
-        self._is_serving = False
+        self._servers: StandbyServers | None = None
         # A first start fails if the database cannot be reached, since the URL may be wrong. Later ones wait for it.
         self._waits_for_database = home.replica.exists()
         self._last_error = ""
 
     async def until_active(self) -> Leadership | None:
         """Return once this daemon holds the lease, or return None if it is told to stop first."""
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload)
-        watchdog = asyncio.create_task(systemd.keep_watchdog_quiet())
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload_or_log)
+        watchdog, leadership = asyncio.create_task(systemd.keep_watchdog_quiet()), None
         try:
             while not self._stopping.is_set():
                 try:
@@ -83,13 +85,18 @@ class Standby:
             return None
         finally:
             watchdog.cancel()
-            if self._is_serving:
-                await self._servers.stop()
+            if self._servers:
+                await (self._servers.hand_over() if leadership else self._servers.stop())
 
     async def _serve(self) -> None:
-        if not self._is_serving:
-            await self._servers.start()
-            self._is_serving = True
+        if not self._servers:
+            require_reachable(self._membership.member, self._membership.all)
+            with self._config.naming_lines():
+                servers = StandbyServers(self._home, self._config, self._membership.active, self._reload)
+            if self._config.http:  # This is slow, and would otherwise lengthen the failover.
+                import_module("chidorid.server.http_wiring")
+            await servers.start()
+            self._servers = servers
             log.info("standing by", store=str(self.address))
             systemd.notify("READY=1", "STATUS=standing by")
 
@@ -107,6 +114,7 @@ class Standby:
         )
         keeper.start(asked_at)
         try:
+            self._membership.member = member_of(self._home, self._config)  # Its certificate may have been renewed.
             store = await asyncio.to_thread(partial(self._follower.lead, lease))
         except ChidoriError as error:  # The next round of following meets the same fault, and deals with it.
             keeper.release()
@@ -122,13 +130,19 @@ class Standby:
             log.warning("cannot follow the store", error=str(error))
         self._last_error = str(error)
 
-    def _reload(self) -> None:
-        assert self._config.path
+    def _reload(self) -> list[str]:
+        """Read the config that this daemon will have once it is active. Return the changes that need a restart."""
+        old = self._config
+        assert old.path
+        new = load_config(old.path)
+        check_settings(new)
+        self._config = new.with_sections_of(old)
+        changed = [name for name in SECTIONS_THAT_NEED_A_RESTART if getattr(new, name) != getattr(old, name)]
+        log.info("reloaded", needs_restart=changed)
+        return changed
+
+    def _reload_or_log(self) -> None:
         try:
-            config = load_config(self._config.path)
-            check_settings(config)
+            self._reload()
         except (ChidoriError, OSError) as error:
             log.error("cannot reload; the config stays as it was", error=str(error))
-        else:
-            self._config = config.with_sections_of(self._config)
-            log.info("reloaded")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
@@ -24,7 +25,8 @@ from chidorid.api.grpc.host_call import HostCallService
 from chidorid.api.grpc.runs import RunsService
 from chidorid.api.grpc.schedules import SchedulesService
 from chidorid.api.grpc.server import GrpcServer
-from chidorid.api.http_switch import Endpoint, HttpSwitch, Server
+from chidorid.api.grpc.tunnels import TunnelsService
+from chidorid.api.http_switch import ApiServer, Endpoint, HttpSwitch
 from chidorid.api.listener import HttpListener, Servers
 from chidorid.backtests.cases import Cases
 from chidorid.backtests.factory import RunFactory
@@ -74,6 +76,7 @@ from chidorid.operations.spending import SpendingOperations
 from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
 from chidorid.operations.tokens import TokenOperations, Tokens
+from chidorid.operations.tunnels import TunnelOperations
 from chidorid.operations.viewing import ViewingOperations, ViewSources
 from chidorid.operations.views.conversations import RunConversations
 from chidorid.operations.views.file_history import FileHistories
@@ -130,7 +133,7 @@ class Parts:
     observers: list[Observer]
     gateway: HttpListener
     grpc: GrpcServer
-    http: HttpSwitch
+    http: HttpSwitch[ApiServer]
     browser_sessions: BrowserSessions
     reload: Callable[[], list[str]]
 
@@ -189,7 +192,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         launcher=launcher,
         outputs=outputs,
         copies_folder=home.copies,
-        gateway_url=gateway_url(gateway.port),
+        gateway_url="" if leadership else gateway_url(gateway.port),  # It would not outlast a failover.
         observe=observe,
     )
     registry, effects, uploads = core.registry, core.effects, core.uploads
@@ -233,9 +236,10 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
     def store_error() -> str:
         return writer.error
 
-    guard, tokens = Guard(store_error), Tokens(store, committer, home.operator_token())
+    peers = leadership.membership.operator_digests_of_peers if leadership else tuple
+    guard, tokens = Guard(store_error), Tokens(store, committer, home.operator_token(), peers)
     grpc = GrpcServer(config, Authorization(tokens, guard), with_tcp=not scratch)
-    http = HttpSwitch(home, config, lambda endpoint: http_server(endpoint), is_scratch=scratch)
+    http = HttpSwitch[ApiServer](home, config, lambda endpoint: http_server(endpoint), is_scratch=scratch)
     browser_sessions = BrowserSessions(store, committer, tokens)
     browser_tokens = BrowserTokens(store, tokens, home.operator_token())
     signing_in = SignInOperations(guard, browser_sessions, http.console_url)
@@ -356,7 +360,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         guard,
         runs=runs,
         views=views,
-        location=Location(home.path, address, grpc.tcp_address, http.url),
+        location=Location(home.path, address, grpc.tcp_address, http.url, is_shared=leadership is not None),
         store=store,
         store_error=store_error,
         leases=core.leases,
@@ -376,6 +380,9 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         guard, runs=runs, store=store, store_error=store_error, pruner=pruner, eraser=eraser, scheduler=scheduler
     )
 
+    async def serve_http(client: socket.socket) -> None:
+        await (await http.running_server()).serve_connection(client)
+
     # The APIs.
     grpc.add_services(
         HostCallService(host_calls, committer, core.background.spawn),
@@ -387,9 +394,10 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         BacktestsService(tokens, backtests),
         DrillsService(tokens, recordings),
         AdminService(tokens, admin, maintenance, TokenOperations(guard, tokens), signing_in),
+        TunnelsService(tokens, TunnelOperations(guard, gateway=gateway.serve_gateway, http_api=serve_http)),
     )
 
-    def http_server(endpoint: Endpoint) -> Server:
+    def http_server(endpoint: Endpoint) -> ApiServer:
         from chidorid.server.http_wiring import build_http_server  # aiohttp is slow to import.
         from chidorid.telemetry.counters import Counters
 
@@ -404,6 +412,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
             issuing=BrowserTokenOperations(guard, runs=runs, tokens=browser_tokens),
             events=EventOperations(guard, runs=runs, views=views, records=records),
             store_error=store_error,
+            is_stopping=lambda: grpc.is_stopping,
             deleting=deleting,
             inspecting=inspecting,
             signals=signals,

@@ -8,11 +8,13 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class StatusRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("local",)
+    LOCAL_FIELD_NUMBER: _ClassVar[int]
+    local: bool
+    def __init__(self, local: _Optional[bool] = ...) -> None: ...
 
 class StatusResponse(_message.Message):
-    __slots__ = ("pid", "address", "version", "home", "started_at_ms", "leases", "store_bytes", "providers", "store_error", "tcp_address", "mirror", "receivers", "limits", "http_url")
+    __slots__ = ("pid", "address", "version", "home", "started_at_ms", "leases", "store_bytes", "providers", "store_error", "tcp_address", "mirror", "receivers", "limits", "http_url", "role", "active_address", "forwarding_error")
     PID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -27,6 +29,9 @@ class StatusResponse(_message.Message):
     RECEIVERS_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     HTTP_URL_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    ACTIVE_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    FORWARDING_ERROR_FIELD_NUMBER: _ClassVar[int]
     pid: int
     address: str
     version: str
@@ -41,7 +46,10 @@ class StatusResponse(_message.Message):
     receivers: _containers.RepeatedCompositeFieldContainer[ReceiverStatus]
     limits: _containers.RepeatedCompositeFieldContainer[LimitStatus]
     http_url: str
-    def __init__(self, pid: _Optional[int] = ..., address: _Optional[str] = ..., version: _Optional[str] = ..., home: _Optional[str] = ..., started_at_ms: _Optional[int] = ..., leases: _Optional[int] = ..., store_bytes: _Optional[int] = ..., providers: _Optional[_Iterable[str]] = ..., store_error: _Optional[str] = ..., tcp_address: _Optional[str] = ..., mirror: _Optional[_Union[MirrorStatus, _Mapping]] = ..., receivers: _Optional[_Iterable[_Union[ReceiverStatus, _Mapping]]] = ..., limits: _Optional[_Iterable[_Union[LimitStatus, _Mapping]]] = ..., http_url: _Optional[str] = ...) -> None: ...
+    role: str
+    active_address: str
+    forwarding_error: str
+    def __init__(self, pid: _Optional[int] = ..., address: _Optional[str] = ..., version: _Optional[str] = ..., home: _Optional[str] = ..., started_at_ms: _Optional[int] = ..., leases: _Optional[int] = ..., store_bytes: _Optional[int] = ..., providers: _Optional[_Iterable[str]] = ..., store_error: _Optional[str] = ..., tcp_address: _Optional[str] = ..., mirror: _Optional[_Union[MirrorStatus, _Mapping]] = ..., receivers: _Optional[_Iterable[_Union[ReceiverStatus, _Mapping]]] = ..., limits: _Optional[_Iterable[_Union[LimitStatus, _Mapping]]] = ..., http_url: _Optional[str] = ..., role: _Optional[str] = ..., active_address: _Optional[str] = ..., forwarding_error: _Optional[str] = ...) -> None: ...
 
 class CreateSignInLinkRequest(_message.Message):
     __slots__ = ()

@@ -97,6 +97,7 @@ WHO_MAY = {
     "Admin/CreateToken": OPERATORS,
     "Admin/ListTokens": OPERATORS,
     "Admin/RevokeToken": OPERATORS,
+    "Tunnels/Tunnel": WORKERS,
     "HostCall/Session": LEASE_HOLDERS,
     "HostCall/Open": LEASE_HOLDERS,
     "HostCall/Call": LEASE_HOLDERS,

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import secrets
 import socket
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,12 @@ from chidori_proto.v1.history_pb2 import WatchRequest
 
 def this_process() -> pb.Owner:
     return pb.Owner(host=socket.gethostname(), pid=os.getpid(), working_folder=os.getcwd(), python=sys.executable)
+
+
+def ask_for_lease(start: pb.StartRequest) -> None:
+    """Have a start lease its run to this process. With the secret, a retry of the request gets the same lease."""
+    start.attach.CopyFrom(this_process())
+    start.lease_secret = secrets.token_hex(24)
 
 
 async def upload_workspace(

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from itertools import count
 from typing import Any, TypeVar
 
 import grpc
@@ -12,13 +13,13 @@ from chidori_client import errors
 from chidori_client._net import channels
 from chidori_client._net.daemon import Daemon
 from chidori_client._net.multiplexer import Multiplexer
-from chidori_client._net.rpc_errors import error_from_rpc
+from chidori_client._net.rpc_errors import error_from_rpc, is_daemon_lost
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 
 T = TypeVar("T")
 
-_RETRIES = 20
+_RETRIES = 20  # These are for an address that has never answered, and so may be wrong.
 _RETRY_S = 0.1
 _LONGEST_OUTAGE_S = 30
 _FAILS_AT_ONCE_S = 2  # A request that has lasted longer had reached the daemon.
@@ -36,19 +37,23 @@ class Connection:
         self.runs = RunsStub(self._channel)
         self.history = HistoryStub(self._channel)
         self.sessions = Multiplexer(daemon, address, self._channel)
+        self.has_answered = False
 
     async def close(self) -> None:
         await self.sessions.close()
         await self._channel.close()
 
     async def request(self, method: Callable[[Any], Awaitable[T]], request: Any) -> T:
-        """Send a request that is safe to repeat, and retry it briefly while the daemon is unavailable."""
-        for retries_left in reversed(range(_RETRIES)):
+        """Send a request that is safe to repeat, and retry it through a restart or a failover."""
+        for tries in count(1):
             try:
-                return await method(request)
+                response = await method(request)
+                self.has_answered = True
+                return response
             except grpc.RpcError as error:
-                is_temporary = self._found_token() or error.code() is grpc.StatusCode.UNAVAILABLE
-                if not is_temporary or not retries_left:
+                is_temporary = self._found_token() or is_daemon_lost(error)
+                may_fail_over = "," in self.address or (self._daemon.named_address and self.has_answered)
+                if not is_temporary or tries >= (_LONGEST_OUTAGE_S / _RETRY_S if may_fail_over else _RETRIES):
                     raise error_from_rpc(error, self.address) from None
             await asyncio.to_thread(self._daemon.address)
             await asyncio.sleep(_RETRY_S)
@@ -58,7 +63,7 @@ class Connection:
         """Prepare to open a stream again after `error` broke it. Any error but a lost daemon is raised."""
         if self._found_token():
             return
-        if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL):
+        if not is_daemon_lost(error) and error.code() is not grpc.StatusCode.INTERNAL:
             raise error_from_rpc(error, self.address) from None
         await asyncio.sleep(_RETRY_S)
         with suppress(errors.DaemonUnavailable):
@@ -83,6 +88,7 @@ class Outage:
     def end(self) -> None:
         """Note that the daemon has answered."""
         self._began = None
+        self._connection.has_answered = True
 
     async def wait_out(self, error: grpc.RpcError) -> None:
         """Return when the request that `error` broke should be sent again. Raise if that cannot help."""

@@ -18,6 +18,8 @@ from chidori_proto.discovery import EXIT_HOME_LOCKED, OPERATOR_TOKEN_FILE, Annou
 
 _START_TIMEOUT_S = 60
 _POLL_S = 0.01
+_ANNOUNCED_POLL_S = 0.05
+_START_TIME_ERROR_S = 2  # Linux derives a process's start time from a boot time in whole seconds.
 
 
 class Daemon:
@@ -26,7 +28,7 @@ class Daemon:
     def __init__(self, address: str | None = None, token: str | None = None) -> None:
         self.home = default_home()
         # A daemon that is named by its address is never started from here.
-        self.named_address = address or os.environ.get("CHIDORI_ADDR") or ""
+        self.named_address = ",".join(channels.split(address or os.environ.get("CHIDORI_ADDR") or ""))
         self.named_token = (token or os.environ.get("CHIDORI_TOKEN", "")).strip()
 
     @property
@@ -42,7 +44,8 @@ class Daemon:
             return None if probe.connect_ex(announcement.address.removeprefix("unix://")) else announcement
 
     def address(self) -> str:
-        """Return the daemon's address, after starting the per-user daemon if need be."""
+        """Return the daemon's address, or the list of them, after starting the per-user daemon if need be."""
+        channels.choose_daemon(self.named_address)
         return self.named_address or (self.find() or self._start()).address
 
     def token(self) -> str:
@@ -70,11 +73,23 @@ class Daemon:
             # Of many commands that race to start it, one does and the others wait here.
             with (self.home / "start.lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                return self.find() or self._spawn_and_wait()
+                return self._await_announced() or self._spawn_and_wait()
         except OSError as error:
             raise DaemonUnavailable(
                 f"cannot start a daemon in {self.home}: {error.strerror}; set CHIDORI_HOME to another folder"
             ) from None
+
+    def _await_announced(self) -> Announcement | None:
+        """Wait for a daemon that is alive and not listening, as while it changes its role. None means there is none."""
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while (found := self.find()) is None:
+            announced = Announcement.read(self.home)
+            if announced is None or not _is_daemon(announced.pid, self.home):
+                return None
+            if time.monotonic() > deadline:
+                raise DaemonUnavailable(f"the daemon (pid {announced.pid}) does not answer; see {self.log_path}")
+            time.sleep(_ANNOUNCED_POLL_S)
+        return found
 
     def _spawn_and_wait(self) -> Announcement:
         deadline = time.monotonic() + _START_TIMEOUT_S
@@ -109,3 +124,15 @@ class Daemon:
             )
         threading.Thread(target=child.wait, name="chidori-reaper", daemon=True).start()
         return child
+
+
+def _is_daemon(pid: int, home: Path) -> bool:
+    """Return whether this process is the daemon of that folder. After a crash, another may have got its pid."""
+    import psutil  # It is slow to import, and seldom needed.
+
+    with suppress(psutil.Error, OSError):
+        # The folder's lock would not tell, since a daemon that starts itself anew is without it for a moment.
+        process = psutil.Process(pid)
+        is_chidorid = any(os.path.basename(word) == "chidorid" for word in process.cmdline()[1:4])
+        return is_chidorid and process.create_time() < (home / "daemon.json").stat().st_mtime + _START_TIME_ERROR_S
+    return False

@@ -1,6 +1,8 @@
 """Carries the sessions of all of a client's runs over one gRPC stream, and opens it again whenever it breaks."""
 
 import asyncio
+import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -8,6 +10,7 @@ from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from itertools import count
+from typing import TYPE_CHECKING
 
 import grpc
 
@@ -19,6 +22,9 @@ from chidori_client._runtime.session import Session
 from chidori_client.errors import DaemonUnavailable
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
+
+if TYPE_CHECKING:  # Few agents need it, and every launch would pay for the import.
+    from chidori_client._net.gateway_tunnel import GatewayTunnel
 
 _FRAME_BYTES = 2**20  # A frame is closed once it is this full, and a larger message has a frame of its own.
 # Small frames let the daemon work on some runs' calls while this process prepares those of others.
@@ -46,6 +52,9 @@ class _Handle:
 
     def lease_is_fresh(self) -> bool:
         return self._multiplexer.lease_is_fresh(self.session.token)
+
+    def gateway_url(self, announced: str) -> str:
+        return self._multiplexer.gateway_url(announced)
 
 
 def _take_frames(outbox: deque[pb.AgentMessage]) -> list[pb.SessionRequest]:
@@ -83,6 +92,8 @@ class Multiplexer:
         self._task: asyncio.Task[None] | None = None
         self._lost_at: float | None = None
         self._is_closing = False
+        self._tunnel: GatewayTunnel | None = None
+        self._opening_tunnel = threading.Lock()
 
     def open(self, token: str, sites: Sites, *, is_script: bool = False, is_in_worker: bool = False) -> Session:
         """Create the session for the lease that `token` names, and ask the daemon to open it."""
@@ -108,6 +119,8 @@ class Multiplexer:
     async def close(self) -> None:
         await asyncio.gather(*(self.leave(handle.session) for handle in list(self._handles.values())))
         self._heartbeats.stop()
+        if self._tunnel:
+            await asyncio.to_thread(self._tunnel.close)
         if self._task:
             # The stream is closed, not cancelled: gRPC would report a cancelled read after the loop has closed.
             self._is_closing = True
@@ -124,6 +137,17 @@ class Multiplexer:
 
     def lease_is_fresh(self, token: str) -> bool:
         return self._heartbeats.is_fresh(token)
+
+    def gateway_url(self, announced: str) -> str:
+        """Return the gateway's own URL if that is on this host and stays there, and otherwise that of a tunnel."""
+        own_url = announced or os.environ.get("CHIDORI_GATEWAY_URL")  # A launched agent does not outlive a failover.
+        if own_url and self._address.startswith("unix:") and "," not in self._address:
+            return own_url
+        from chidori_client._net.gateway_tunnel import GatewayTunnel
+
+        with self._opening_tunnel:
+            self._tunnel = self._tunnel or GatewayTunnel(self._address, self._daemon.token())
+            return self._tunnel.url
 
     def _send_opening(self, handle: _Handle) -> None:
         if self._outbox is not None and not handle.session.closed.done():

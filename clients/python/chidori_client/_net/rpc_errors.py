@@ -10,6 +10,11 @@ from chidori_proto.discovery import REASON_KEY
 from chidori_proto.v1.common_pb2 import Reason
 
 
+def is_daemon_lost(error: grpc.RpcError) -> bool:
+    """Return whether the request failed for want of a daemon. The daemon may still have carried it out."""
+    return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
 def error_from_rpc(error: grpc.RpcError, address: str) -> ChidoriError:
     """Return the error for the reason that the daemon gave. A failure with no reason never reached the daemon."""
     metadata: Any = error.trailing_metadata() or ()

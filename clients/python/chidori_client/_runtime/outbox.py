@@ -23,6 +23,9 @@ class SessionTransport(Protocol):
     def lease_is_fresh(self) -> bool:
         """Return False if the lease may have expired unnoticed, as after the process was frozen."""
 
+    def gateway_url(self, announced: str) -> str:
+        """Return where this process reaches the gateway, given the URL that the daemon has announced."""
+
 
 class Outbox:
     """Numbers a run's calls, and sends its messages in the order in which they were added."""

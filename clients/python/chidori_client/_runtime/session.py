@@ -73,6 +73,7 @@ class Session:
         self.clock: RecordedClock | None = None  # Only a launched run has one.
 
         self._is_script = is_script
+        self._transport = transport
         self._calls = CallTable(self.root)
         self._inbox: deque[pb.DaemonMessage] = deque()
         self._open_patches: deque[int] = deque()  # the numbers of the calls of `patched` that may still be open
@@ -90,7 +91,7 @@ class Session:
 
     @property
     def gateway_url(self) -> str:
-        return self.opened.result().gateway_url
+        return self._transport.gateway_url(self.opened.result().gateway_url)
 
     @property
     def must_send_sources(self) -> bool:

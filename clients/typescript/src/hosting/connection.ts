@@ -1,5 +1,6 @@
 /** A client's connection to the daemon: single requests, watches, and the runs that execute over it. */
 
+import { randomBytes } from "node:crypto";
 import { hostname } from "node:os";
 import { setTimeout as delay } from "node:timers/promises";
 import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
@@ -16,7 +17,7 @@ import { outsideRuns } from "../runtime/activity.js";
 import { drive, type Main } from "../runtime/driver.js";
 import { Link } from "../runtime/link.js";
 
-const RETRIES = 20;
+const RETRIES = 20; // These are for an address that has never answered, and so may be wrong.
 const RETRY_MS = 100;
 const LONGEST_OUTAGE_MS = 30_000;
 const FAILS_AT_ONCE_MS = 2000; // A request that has lasted longer had reached the daemon.
@@ -26,7 +27,12 @@ export function thisProcess() {
   return { host: hostname(), pid: process.pid, workingFolder: process.cwd() };
 }
 
-/** Owns one channel and one link. Its requests wait out a short restart of the daemon. */
+/** The fields with which a start leases its run to this process. With the secret, a retry gets the same lease. */
+export function askingForLease() {
+  return { attach: thisProcess(), leaseSecret: randomBytes(24).toString("hex") };
+}
+
+/** Owns one channel and one link. Its requests wait out a restart of the daemon, or a failover. */
 export class Connection {
   readonly channel: Channel;
   readonly link: Link;
@@ -56,7 +62,7 @@ export class Connection {
       rpc.end();
       const error = await rpc.ended;
       if (answers[0]) return answers[0];
-      if (tries === RETRIES) throw error;
+      if (tries >= this.#mostTries()) throw error;
       await this.awaitDaemon(error);
     }
   }
@@ -115,7 +121,7 @@ export class Connection {
       rpc.end();
       const error = await rpc.ended;
       if (!error || isDone) return;
-      if (tries === RETRIES) throw error;
+      if (tries >= this.#mostTries()) throw error;
       await this.awaitDaemon(error);
     }
   }
@@ -124,6 +130,12 @@ export class Connection {
   async result(runId: string): Promise<unknown> {
     await this.watch(runId, (run) => run.status === Status.DIVERGED);
     return this.#recordedOutput(runId);
+  }
+
+  #mostTries(): number {
+    const { namedAddress } = this.daemon;
+    const mayFailOver = namedAddress.includes(",") || (namedAddress && this.channel.hasAnswered);
+    return mayFailOver ? LONGEST_OUTAGE_MS / RETRY_MS : RETRIES;
   }
 
   async #recordedOutput(runId: string, ifUnfinished?: Error): Promise<unknown> {

@@ -16,7 +16,9 @@ import { ReasonSchema } from "../gen/chidori_proto/v1/common_pb.js";
 import { HeartbeatRequestSchema, HeartbeatResponseSchema } from "../gen/chidori_proto/v1/host_call_pb.js";
 
 /** What the thread is started with. */
-export type ThreadSetup = { address: string; tls: boolean; caCertificates?: string };
+export type ThreadSetup = { targets: Target[]; caCertificates?: string };
+/** One daemon's address. */
+export type Target = { address: string; tls: boolean };
 type Status = { code: number; details: string; reason: string };
 /** A request to the thread: to act on an RPC, or to start or stop renewing a lease. */
 export type ToThread =
@@ -48,9 +50,14 @@ const [OK, CANCELLED, RESOURCE_EXHAUSTED] = [0, 1, 8];
 /** Reads a monotonic clock that all threads share. */
 export const monotonicMs = (): number => Number(process.hrtime.bigint()) / 1e6;
 
-/** A gRPC channel to one daemon. It uses TLS, except to a Unix socket or a loopback address. */
+/**
+ * A gRPC channel to one daemon, or to the active one of several whose addresses are separated by commas. It uses TLS,
+ * except to a Unix socket or a loopback address.
+ */
 export class Channel {
   isClosed = false;
+  /** Whether a daemon has ever answered, which shows that the address is right. */
+  hasAnswered = false;
   /** Whether the daemon is on this host. */
   readonly isLocal: boolean;
   #thread: Worker;
@@ -63,13 +70,12 @@ export class Channel {
     readonly address: string,
     public token: string,
   ) {
-    this.isLocal = /^(unix:|(localhost|127(\.\d+){3}|\[::1\]):\d+$)/.test(address);
-    const tls = !this.isLocal;
-    const workerData: ThreadSetup = {
-      address: address.replace(/^tls:\/\//, ""),
-      tls,
-      caCertificates: caCertificates(tls),
-    };
+    const targets = address.split(",").map((each) => ({
+      address: each.replace(/^tls:\/\//, ""),
+      tls: !/^(unix:|(localhost|127(\.\d+){3}|\[::1\]):\d+$)/.test(each),
+    }));
+    this.isLocal = !targets.some((each) => each.tls);
+    const workerData: ThreadSetup = { targets, caCertificates: caCertificates(!this.isLocal) };
     const file = new URL("./channel-thread.js", import.meta.url);
     this.#thread = new Worker(file, { workerData, execArgv: [] });
     this.#thread.on("message", (message: FromThread) => this.#receive(message));
@@ -139,6 +145,7 @@ export class Channel {
   }
 
   #receive(message: FromThread): void {
+    this.hasAnswered ||= message.kind !== "status";
     if (message.kind === "data") this.#rpcs.get(message.id)?.data(message.data);
     else if (message.kind === "status") this.#rpcs.get(message.id)?.end(message);
     else {

@@ -9,13 +9,17 @@ import { DaemonUnavailable } from "../errors.js";
 
 /** The address and token of a daemon: one that the user named, or else the per-user one. */
 export class Daemon {
-  /** The address that the user gave, or empty. The SDK never starts a daemon that is named. */
+  /** The addresses that the user gave, with commas between, or empty. The SDK never starts a daemon that is named. */
   readonly namedAddress: string;
   #namedToken: string;
   #home = defaultHome();
 
   constructor(address?: string, token?: string) {
-    this.namedAddress = address || process.env.CHIDORI_ADDR || "";
+    const listed = (address || process.env.CHIDORI_ADDR || "").split(",");
+    this.namedAddress = listed
+      .map((each) => each.trim())
+      .filter(Boolean)
+      .join(",");
     this.#namedToken = (token || process.env.CHIDORI_TOKEN || "").trim();
   }
 

@@ -33,6 +33,7 @@ def new_run(request: pb.StartRequest) -> NewRun:
     source = optional_source(request)
     return NewRun(
         id=request.id,
+        id_is_generated=request.id_is_generated,
         agent=request.agent,
         input=request.input,
         model=request.model,
@@ -46,6 +47,7 @@ def new_run(request: pb.StartRequest) -> NewRun:
         real_clock=request.real_clock,
         labels=dict(request.labels),
         attach=process(request.attach) if request.HasField("attach") else None,
+        lease_secret=request.lease_secret,
         lax=request.lax,
         retry_failed=request.retry_failed,
         queue=request.queue,

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from chidori_journal.errors import Forbidden, Unauthenticated
 from chidorid.api.http.errors import HttpError
+from chidorid.api.http.origins import port_of
 from chidorid.api.http.rates import RateLimit
 from chidorid.api.http.routing import EVENT_STREAM, Route
 from chidorid.api.http_switch import Endpoint
@@ -28,19 +29,25 @@ class SessionCookie:
     """The cookie of a console's session. It is closed to scripts and to other sites."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        # Cookies are shared by all the ports of a host, so each daemon needs a name of its own.
-        self._name = f"chidori_{endpoint.socket.getsockname()[1]}"
+        self._url = endpoint.config.url
         self._is_secure = endpoint.public_url.startswith("https:")
 
     def read(self, request: web.Request) -> str:
-        return request.cookies.get(self._name, "")
+        return request.cookies.get(self._name(request), "")
 
-    def write(self, response: web.StreamResponse, value: str) -> None:
+    def write(self, request: web.Request, response: web.StreamResponse, value: str) -> None:
         """An empty value removes the cookie."""
-        max_age = SESSION_MS // 1000 if value else 0
+        name, max_age = self._name(request), SESSION_MS // 1000 if value else 0
         response.set_cookie(
-            self._name, value, max_age=max_age, path="/v1", httponly=True, samesite="Strict", secure=self._is_secure
+            name, value, max_age=max_age, path="/v1", httponly=True, samesite="Strict", secure=self._is_secure
         )
+
+    def _name(self, request: web.Request) -> str:
+        """Cookies are shared by all the ports of a host, so the name has the port.
+
+        That is the port which the browser uses, and not this daemon's own, so that the name outlasts a failover.
+        """
+        return f"chidori_{port_of(self._url or request.host)}"
 
 
 class Callers:

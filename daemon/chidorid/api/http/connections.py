@@ -33,7 +33,7 @@ class Connections:
         await asyncio.wait(tasks)
         self._endpoint.socket.close()
 
-    def note_request(self, request: web.Request) -> None:
+    def note_request(self, request: web.BaseRequest) -> None:
         if timer := self._silent.pop(request.protocol, None):
             timer.cancel()
 

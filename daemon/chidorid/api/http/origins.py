@@ -1,6 +1,7 @@
 """Keeping other sites out: the checks of `Host` and `Origin`, and the headers that restrain a browser."""
 
 import ipaddress
+import re
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -29,6 +30,12 @@ _PREFLIGHT = {
 }
 
 
+def port_of(origin_or_host: str) -> str:
+    """Return the port at the end, or "0" if none is given."""
+    found = re.search(r":([0-9]{1,5})$", origin_or_host)
+    return found[1] if found else "0"
+
+
 class Origins:
     """Another origin is let in only from a list, and never with the console's cookie."""
 
@@ -37,7 +44,7 @@ class Origins:
         self._public_url = endpoint.public_url
         self._allowed = frozenset(endpoint.config.allowed_origins)
 
-    def check(self, request: web.Request) -> None:
+    def check(self, request: web.BaseRequest) -> None:
         host, origin = request.headers.get("Host", ""), request.headers.get("Origin", self._public_url)
         if not self._is_own_host(host):
             raise HttpError(403, "forbidden", f"this server is not {host[:100]!r}; if it should be, set http.url")
@@ -45,12 +52,12 @@ class Origins:
             why = f"pages from {origin[:100]!r} may not call this server; see http.allowed_origins"
             raise HttpError(403, "forbidden", why)
 
-    def preflight(self, request: web.Request) -> web.Response | None:
+    def preflight(self, request: web.BaseRequest) -> web.Response | None:
         """Return the answer if the request is a browser's question whether another origin may call."""
         is_preflight = request.method == "OPTIONS" and "Access-Control-Request-Method" in request.headers
         return web.Response(status=204, headers=_PREFLIGHT) if is_preflight else None
 
-    async def add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
+    async def add_headers(self, request: web.BaseRequest, response: web.StreamResponse) -> None:
         response.headers.update(_ON_EVERY_RESPONSE)
         response.headers.setdefault("Cache-Control", "no-store")
         if (origin := request.headers.get("Origin", "")) in self._allowed:

@@ -1,8 +1,11 @@
 """The HTTP server: the way from a request to its handler."""
 
+import asyncio
 import logging
+import socket
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -26,6 +29,18 @@ _LAST_RESPONSES_S = 0.2  # Streams never end by themselves, and their readers re
 # aiohttp would log a malformed request with its text, which can hold a token.
 _LOG = logging.getLogger(__name__)
 _LOG.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+
+# A standby's server has these too.
+PROTOCOL_OPTIONS: dict[str, Any] = {
+    "access_log": None,
+    "logger": _LOG,
+    "handler_cancellation": True,
+    "auto_decompress": False,
+    "max_line_size": _MAX_LINE_BYTES,
+    "max_field_size": _MAX_LINE_BYTES,
+    "max_headers": 64,
+    "keepalive_timeout": 75,
+}
 
 
 class HttpServer:
@@ -60,18 +75,7 @@ class HttpServer:
                 path = route.path.replace("}", ":[^/]+}")  # By default, aiohttp would not match a name with a brace.
                 app.router.add_route(route.method, path, partial(self._serve, group, route))
         console.add_routes(app.router)
-        self._runner = web.AppRunner(
-            app,
-            access_log=None,
-            logger=_LOG,
-            handler_cancellation=True,
-            auto_decompress=False,
-            max_line_size=_MAX_LINE_BYTES,
-            max_field_size=_MAX_LINE_BYTES,
-            max_headers=64,
-            keepalive_timeout=75,
-            shutdown_timeout=_LAST_RESPONSES_S,
-        )
+        self._runner = web.AppRunner(app, shutdown_timeout=_LAST_RESPONSES_S, **PROTOCOL_OPTIONS)
 
     async def start(self) -> None:
         await self._runner.setup()
@@ -81,6 +85,10 @@ class HttpServer:
     async def stop(self) -> None:
         await self._connections.stop()
         await self._runner.cleanup()
+
+    async def serve_connection(self, client: socket.socket) -> None:
+        assert self._runner.server
+        await asyncio.get_running_loop().connect_accepted_socket(self._runner.server, client)
 
     async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         self._connections.note_request(request)

@@ -24,7 +24,9 @@ class RunCommands:
         self._cancellations = cancellations
         self._gate = gate
 
-    def attach(self, run: Run, owner: Owner, source: Source | None, *, lax: bool, retry_failed: bool) -> str:
+    def attach(
+        self, run: Run, owner: Owner, source: Source | None, *, lax: bool, retry_failed: bool, token: str = ""
+    ) -> str:
         """Lease the run to the caller's own process, which runs whatever code it has. Returns the lease's token."""
         self._leases.end_if_lapsed(run)
         if why := run.secrets.why_unavailable(for_launch=False):
@@ -34,7 +36,7 @@ class RunCommands:
         _require_unfinished(run)
         if run.lease and run.state.placement.is_managed and can_be_parked(run):  # The run is only being kept warm.
             self._lifecycle.end_lease(run, wire.parked(run.state))
-        token = self._lifecycle.grant_lease(run, owner)
+        token = self._lifecycle.grant_lease(run, owner, token)
         run.apply(transitions.attached)
         if lax:
             run.apply(transitions.lax_replay_allowed)

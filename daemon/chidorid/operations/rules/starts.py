@@ -30,6 +30,7 @@ class Start:
     """A request to start a run, which the caller is allowed to make. `attached` means that the caller will run it."""
 
     id: str = ""
+    id_is_generated: bool = False
     agent: str = ""
     input: bytes = b""
     model: str = ""
@@ -116,7 +117,7 @@ class Starts:
             transitions.started,
             start.placement,
             start.permissions,
-            has_generated_id=not start.id,
+            has_generated_id=start.id_is_generated or not start.id,
             traceparent=start.traceparent,
         )
         not_before_ms = now_ms() + place.delay_ms if place.delay_ms else 0

@@ -20,11 +20,12 @@ _FORGET = "DELETE FROM chidori.members WHERE seen_at < clock_timestamp() - inter
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """A daemon, and where clients reach it."""
+    """A daemon, and where the others reach it."""
 
     name: str = ""
+    boot_id: str = ""  # Daemons on one machine have the same.
     address: str = ""
-    http_url: str = ""
+    certificate: str = ""  # The one that it serves at `address`, in PEM, if that has TLS.
     operator_digest: str = ""  # The digest of its operator's token, which the active daemon accepts too.
 
 

@@ -17,7 +17,8 @@ from chidorictl.views.service import limit_line, mirror_line, receiver_line
 
 app = typer.Typer(help="Start, stop and inspect the daemon.", no_args_is_help=True, rich_markup_mode=None)
 
-_NOT_ROWS = ("running", "limits", "notify")
+_NOT_ROWS = ("running", "limits", "notify", "active_address", "forwarding_error")
+_ONLY_IF_ACTIVE = ("leases", "store_bytes", "providers")
 
 
 @app.command()
@@ -61,7 +62,7 @@ def status(json: Json = False) -> Exit:
         return Exit.FAILURE
     try:
         with channels.blocking(address, daemon.token()) as channel:
-            found = AdminStub(channel).Status(admin_pb2.StatusRequest(), timeout=10)
+            found = AdminStub(channel).Status(admin_pb2.StatusRequest(local=True), timeout=10)
     except grpc.RpcError as error:
         if error.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
             raise
@@ -71,6 +72,9 @@ def status(json: Json = False) -> Exit:
     else:
         fields = {name: value for name, value in service.status(found).items() if name not in _NOT_ROWS}
         fields["providers"] = ", ".join(found.providers) or "none but echo"
+        if found.role == "standby":
+            fields = {name: value for name, value in fields.items() if name not in _ONLY_IF_ACTIVE}
+            fields |= {"forwards_to": found.active_address or None, "waiting": found.forwarding_error or None}
         fields["mirror"] = mirror_line(found.mirror) if found.HasField("mirror") else None
         rows = [*fields.items(), *(("limit", limit_line(each)) for each in found.limits)]
         rows += [("notify", receiver_line(each)) for each in found.receivers]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import sys
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -136,12 +137,15 @@ def exec_(
 
 def _start(request: pb.StartRequest, run_policy: Terms, *, detach: bool, json: bool) -> Exit:
     request.terms.CopyFrom(with_defaults(run_policy))
+    if not request.id:  # With an id, the request is safe to send again.
+        request.id, request.id_is_generated = secrets.token_hex(6), True
     started = remote().runs.Start(request)
-    if not started.created:
+    is_new = started.created or request.id_is_generated
+    if not is_new:
         say(f"run {started.run.id} exists already, and was not started again")
     elif started.run.launched and started.run.terms.isolate and not started.run.isolation:
         say("this run is not isolated: there is no sandbox here; `chidorictl doctor` says why")
-    return announce_and_follow(started.run, is_new=started.created, detach=detach, json=json)
+    return announce_and_follow(started.run, is_new=is_new, detach=detach, json=json)
 
 
 def require_file_or_agent(file: Path | None, agent: str, version: str, env: list[str] | None) -> None:

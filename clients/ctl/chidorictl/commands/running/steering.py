@@ -115,9 +115,14 @@ def signal(
 ) -> None:
     """Put a signal into a run's mailbox."""
     request = pb.SignalRequest(
-        run_id=run_id, name=name, payload=json_value(payload, "the payload"), key=key, sender=terminal.user()
+        run_id=run_id,
+        name=name,
+        payload=json_value(payload, "the payload"),
+        key=key or secrets.token_hex(12),  # The request is sent again if the daemon is lost meanwhile.
+        sender=terminal.user(),
     )
     sent = remote().runs.Signal(request)
+    sent.duplicate &= bool(key)
     if json:
         show_json({**shapes.summary(sent.run), "duplicate": sent.duplicate})
     else:
@@ -169,7 +174,7 @@ def ask(
 
 
 def _say_if_stuck(daemon: Remote, run_id: str) -> None:
-    with suppress(grpc.RpcError):  # The ask itself reports what is wrong with the connection.
+    with suppress(grpc.RpcError, ChidoriError):  # The ask itself reports what is wrong with the connection.
         if reason := daemon.get(run_id).run.stuck.reason:
             say(f"run {run_id} keeps the signal, but cannot read it yet: {reason}")
 

@@ -18,13 +18,16 @@ class Health(TypedDict):
 
 
 class ServerRoutes:
-    def __init__(self, groups: Sequence[type], store_error: Callable[[], str]) -> None:
+    def __init__(self, groups: Sequence[type], store_error: Callable[[], str], is_stopping: Callable[[], bool]) -> None:
         self._groups = groups
         self._store_error = store_error
+        self._is_stopping = is_stopping
 
     @route("GET", "/healthz", None)
     async def get_health(self) -> Health:
-        """Succeed while the daemon can commit, and otherwise fail with the status 503."""
+        """Succeed while the daemon is the active one and can commit, and otherwise fail with the status 503."""
+        if self._is_stopping():
+            raise StoreUnavailable("the daemon is stopping")
         if self._store_error():
             raise StoreUnavailable("commits to the store are failing; see `chidorictl daemon status`")
         return {"status": "ok"}

@@ -67,7 +67,7 @@ class SessionRoutes:
             raise
         opened = await self._signing_in.sign_in(caller)
         response = json_response(SignedIn(**self._identity(caller), proof=opened.proof), 201)
-        self._cookie.write(response, opened.cookie)
+        self._cookie.write(request, response, opened.cookie)
         return response
 
     @route("GET", "/v1/session", SignInOperations.create_link)
@@ -76,11 +76,11 @@ class SessionRoutes:
         return self._identity(caller)
 
     @route("DELETE", "/v1/session", SignInOperations.sign_out, returns=SignedOut)
-    async def sign_out(self, caller: Principal) -> web.Response:
+    async def sign_out(self, caller: Principal, request: web.Request) -> web.Response:
         """End the caller's session, and its open streams."""
         await self._signing_in.sign_out(caller)
         response = json_response(SignedOut())
-        self._cookie.write(response, "")
+        self._cookie.write(request, response, "")
         return response
 
     def _identity(self, caller: Principal) -> Identity:

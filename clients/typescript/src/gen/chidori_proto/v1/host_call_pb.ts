@@ -303,7 +303,8 @@ export type OpenResponse = Message<"chidori.v1.OpenResponse"> & {
   sendSources: boolean;
 
   /**
-   * The URL of the gateway, on the loopback address of the daemon's host. The lease token is its API key.
+   * The URL of the gateway, on the loopback address of the daemon's host. The lease token is its API key. Empty if
+   * another daemon may take over. Then, as on another host, use `Tunnels`; a launched agent has `CHIDORI_GATEWAY_URL`.
    *
    * @generated from field: string gateway_url = 7;
    */
