@@ -7,6 +7,7 @@ import os
 import secrets
 import shutil
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 from chidori_journal.errors import ChidoriError, Invalid
@@ -44,6 +45,12 @@ class Home:
         Neither LMDB nor gRPC would stop a second daemon by itself.
         """
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.take_lock()
+        for folder in (self.sources, self.output, self.cache, self.scratch):
+            folder.mkdir(mode=0o700, exist_ok=True)
+
+    def take_lock(self) -> None:
+        """Keep daemons out of the folder until this process ends, or raise `HomeLocked`."""
         descriptor = os.open(self.path / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -53,10 +60,14 @@ class Home:
                 f"another chidorid{f' (pid {other.pid})' if other else ''} is using {self.path}; "
                 "stop it with `chidorictl daemon stop`, or choose another folder with --home"
             ) from None
-        self.sources.mkdir(mode=0o700, exist_ok=True)
-        self.output.mkdir(mode=0o700, exist_ok=True)
-        self.cache.mkdir(mode=0o700, exist_ok=True)
-        self.scratch.mkdir(mode=0o700, exist_ok=True)
+
+    def is_locked(self) -> bool:
+        with suppress(FileNotFoundError), (self.path / LOCK_FILE).open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
 
     @property
     def socket_folder(self) -> Path:

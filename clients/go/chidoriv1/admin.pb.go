@@ -92,6 +92,8 @@ type StatusResponse struct {
 	TcpAddress string `protobuf:"bytes,10,opt,name=tcp_address,json=tcpAddress,proto3" json:"tcp_address,omitempty"`
 	// Unset if no mirror is configured.
 	Mirror *MirrorStatus `protobuf:"bytes,11,opt,name=mirror,proto3" json:"mirror,omitempty"`
+	// Unset unless the store is in PostgreSQL.
+	SharedStore *SharedStoreStatus `protobuf:"bytes,12,opt,name=shared_store,json=sharedStore,proto3" json:"shared_store,omitempty"`
 	// One for each `[[notify]]` of the config.
 	Receivers []*ReceiverStatus `protobuf:"bytes,20,rep,name=receivers,proto3" json:"receivers,omitempty"`
 	// One for each provider, model or host that has limits, or that has asked for a pause.
@@ -212,6 +214,13 @@ func (x *StatusResponse) GetTcpAddress() string {
 func (x *StatusResponse) GetMirror() *MirrorStatus {
 	if x != nil {
 		return x.Mirror
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetSharedStore() *SharedStoreStatus {
+	if x != nil {
+		return x.SharedStore
 	}
 	return nil
 }
@@ -611,6 +620,232 @@ func (x *MirrorStatus) GetStopped() bool {
 	return false
 }
 
+// A store in PostgreSQL, and the daemons that use it.
+type SharedStoreStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The database's host and name, without the user or the password.
+	Database string `protobuf:"bytes,1,opt,name=database,proto3" json:"database,omitempty"`
+	// Each daemon that has been seen lately, by name.
+	Daemons       []*SharedStoreDaemon `protobuf:"bytes,2,rep,name=daemons,proto3" json:"daemons,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SharedStoreStatus) Reset() {
+	*x = SharedStoreStatus{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SharedStoreStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SharedStoreStatus) ProtoMessage() {}
+
+func (x *SharedStoreStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SharedStoreStatus.ProtoReflect.Descriptor instead.
+func (*SharedStoreStatus) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SharedStoreStatus) GetDatabase() string {
+	if x != nil {
+		return x.Database
+	}
+	return ""
+}
+
+func (x *SharedStoreStatus) GetDaemons() []*SharedStoreDaemon {
+	if x != nil {
+		return x.Daemons
+	}
+	return nil
+}
+
+type SharedStoreDaemon struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of its host.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Where the other daemons reach it.
+	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	// `active`, `standby`, or `down` if it has not reported for ten seconds.
+	Role string `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
+	// How many changes of rows it lacks, as of its last report. It reports once a second.
+	RowsBehind uint64 `protobuf:"varint,4,opt,name=rows_behind,json=rowsBehind,proto3" json:"rows_behind,omitempty"`
+	// How long ago that report was.
+	SilentMs      uint64 `protobuf:"varint,5,opt,name=silent_ms,json=silentMs,proto3" json:"silent_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SharedStoreDaemon) Reset() {
+	*x = SharedStoreDaemon{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SharedStoreDaemon) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SharedStoreDaemon) ProtoMessage() {}
+
+func (x *SharedStoreDaemon) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SharedStoreDaemon.ProtoReflect.Descriptor instead.
+func (*SharedStoreDaemon) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *SharedStoreDaemon) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SharedStoreDaemon) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *SharedStoreDaemon) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *SharedStoreDaemon) GetRowsBehind() uint64 {
+	if x != nil {
+		return x.RowsBehind
+	}
+	return 0
+}
+
+func (x *SharedStoreDaemon) GetSilentMs() uint64 {
+	if x != nil {
+		return x.SilentMs
+	}
+	return 0
+}
+
+type CheckDatabaseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckDatabaseRequest) Reset() {
+	*x = CheckDatabaseRequest{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckDatabaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckDatabaseRequest) ProtoMessage() {}
+
+func (x *CheckDatabaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckDatabaseRequest.ProtoReflect.Descriptor instead.
+func (*CheckDatabaseRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+type CheckDatabaseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each setting that breaks a promise, with its cure. A daemon refuses to start while there is one.
+	Problems []string `protobuf:"bytes,1,rep,name=problems,proto3" json:"problems,omitempty"`
+	// Each setting under which a failure of the database could lose commits, with its cure.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckDatabaseResponse) Reset() {
+	*x = CheckDatabaseResponse{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckDatabaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckDatabaseResponse) ProtoMessage() {}
+
+func (x *CheckDatabaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckDatabaseResponse.ProtoReflect.Descriptor instead.
+func (*CheckDatabaseResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CheckDatabaseResponse) GetProblems() []string {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
+func (x *CheckDatabaseResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 type ReloadRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -619,7 +854,7 @@ type ReloadRequest struct {
 
 func (x *ReloadRequest) Reset() {
 	*x = ReloadRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +866,7 @@ func (x *ReloadRequest) String() string {
 func (*ReloadRequest) ProtoMessage() {}
 
 func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +879,7 @@ func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
 func (*ReloadRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 type ReloadResponse struct {
@@ -657,7 +892,7 @@ type ReloadResponse struct {
 
 func (x *ReloadResponse) Reset() {
 	*x = ReloadResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +904,7 @@ func (x *ReloadResponse) String() string {
 func (*ReloadResponse) ProtoMessage() {}
 
 func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +917,7 @@ func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
 func (*ReloadResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReloadResponse) GetNeedsRestart() []string {
@@ -700,7 +935,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -712,7 +947,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -725,7 +960,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 type ListLeasesResponse struct {
@@ -738,7 +973,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +985,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +998,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListLeasesResponse) GetRuns() []*Run {
@@ -783,7 +1018,7 @@ type RevokeLeaseRequest struct {
 
 func (x *RevokeLeaseRequest) Reset() {
 	*x = RevokeLeaseRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -795,7 +1030,7 @@ func (x *RevokeLeaseRequest) String() string {
 func (*RevokeLeaseRequest) ProtoMessage() {}
 
 func (x *RevokeLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -808,7 +1043,7 @@ func (x *RevokeLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeLeaseRequest.ProtoReflect.Descriptor instead.
 func (*RevokeLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RevokeLeaseRequest) GetRunId() string {
@@ -827,7 +1062,7 @@ type RevokeLeaseResponse struct {
 
 func (x *RevokeLeaseResponse) Reset() {
 	*x = RevokeLeaseResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +1074,7 @@ func (x *RevokeLeaseResponse) String() string {
 func (*RevokeLeaseResponse) ProtoMessage() {}
 
 func (x *RevokeLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +1087,7 @@ func (x *RevokeLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeLeaseResponse.ProtoReflect.Descriptor instead.
 func (*RevokeLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RevokeLeaseResponse) GetRun() *Run {
@@ -870,7 +1105,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -882,7 +1117,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -895,7 +1130,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 type BackupResponse struct {
@@ -910,7 +1145,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -922,7 +1157,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -935,7 +1170,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -960,7 +1195,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -972,7 +1207,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1220,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 // Each message reports either a problem or progress. The store is sound if the stream ends with no problem.
@@ -1000,14 +1235,16 @@ type CheckResponse struct {
 	// How many items of that step have been checked.
 	Done uint64 `protobuf:"varint,4,opt,name=done,proto3" json:"done,omitempty"`
 	// How many items that step has.
-	Total         uint64 `protobuf:"varint,5,opt,name=total,proto3" json:"total,omitempty"`
+	Total uint64 `protobuf:"varint,5,opt,name=total,proto3" json:"total,omitempty"`
+	// What to do about the problems, in a message of its own.
+	Advice        string `protobuf:"bytes,6,opt,name=advice,proto3" json:"advice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1019,7 +1256,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1032,7 +1269,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CheckResponse) GetProblem() string {
@@ -1070,6 +1307,13 @@ func (x *CheckResponse) GetTotal() uint64 {
 	return 0
 }
 
+func (x *CheckResponse) GetAdvice() string {
+	if x != nil {
+		return x.Advice
+	}
+	return ""
+}
+
 type PruneRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Exactly one is required.
@@ -1087,7 +1331,7 @@ type PruneRequest struct {
 
 func (x *PruneRequest) Reset() {
 	*x = PruneRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1343,7 @@ func (x *PruneRequest) String() string {
 func (*PruneRequest) ProtoMessage() {}
 
 func (x *PruneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +1356,7 @@ func (x *PruneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneRequest.ProtoReflect.Descriptor instead.
 func (*PruneRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *PruneRequest) GetWhich() isPruneRequest_Which {
@@ -1177,7 +1421,7 @@ type PruneResponse struct {
 
 func (x *PruneResponse) Reset() {
 	*x = PruneResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1189,7 +1433,7 @@ func (x *PruneResponse) String() string {
 func (*PruneResponse) ProtoMessage() {}
 
 func (x *PruneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1202,7 +1446,7 @@ func (x *PruneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneResponse.ProtoReflect.Descriptor instead.
 func (*PruneResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *PruneResponse) GetDeleted() []string {
@@ -1227,7 +1471,7 @@ type CompactRequest struct {
 
 func (x *CompactRequest) Reset() {
 	*x = CompactRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1483,7 @@ func (x *CompactRequest) String() string {
 func (*CompactRequest) ProtoMessage() {}
 
 func (x *CompactRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,18 +1496,20 @@ func (x *CompactRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactRequest.ProtoReflect.Descriptor instead.
 func (*CompactRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 type CompactResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For a store in PostgreSQL, each place that may still hold deleted data.
+	Problems      []string `protobuf:"bytes,1,rep,name=problems,proto3" json:"problems,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CompactResponse) Reset() {
 	*x = CompactResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1275,7 +1521,7 @@ func (x *CompactResponse) String() string {
 func (*CompactResponse) ProtoMessage() {}
 
 func (x *CompactResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1288,7 +1534,14 @@ func (x *CompactResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactResponse.ProtoReflect.Descriptor instead.
 func (*CompactResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *CompactResponse) GetProblems() []string {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
 }
 
 type SendTraceRequest struct {
@@ -1303,7 +1556,7 @@ type SendTraceRequest struct {
 
 func (x *SendTraceRequest) Reset() {
 	*x = SendTraceRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1568,7 @@ func (x *SendTraceRequest) String() string {
 func (*SendTraceRequest) ProtoMessage() {}
 
 func (x *SendTraceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1581,7 @@ func (x *SendTraceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendTraceRequest.ProtoReflect.Descriptor instead.
 func (*SendTraceRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SendTraceRequest) GetRunId() string {
@@ -1357,7 +1610,7 @@ type SendTraceResponse struct {
 
 func (x *SendTraceResponse) Reset() {
 	*x = SendTraceResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1369,7 +1622,7 @@ func (x *SendTraceResponse) String() string {
 func (*SendTraceResponse) ProtoMessage() {}
 
 func (x *SendTraceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1382,7 +1635,7 @@ func (x *SendTraceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendTraceResponse.ProtoReflect.Descriptor instead.
 func (*SendTraceResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SendTraceResponse) GetSpans() uint64 {
@@ -1407,7 +1660,7 @@ type SandboxRequest struct {
 
 func (x *SandboxRequest) Reset() {
 	*x = SandboxRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1419,7 +1672,7 @@ func (x *SandboxRequest) String() string {
 func (*SandboxRequest) ProtoMessage() {}
 
 func (x *SandboxRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1432,7 +1685,7 @@ func (x *SandboxRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxRequest.ProtoReflect.Descriptor instead.
 func (*SandboxRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 type SandboxResponse struct {
@@ -1447,7 +1700,7 @@ type SandboxResponse struct {
 
 func (x *SandboxResponse) Reset() {
 	*x = SandboxResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1459,7 +1712,7 @@ func (x *SandboxResponse) String() string {
 func (*SandboxResponse) ProtoMessage() {}
 
 func (x *SandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1472,7 +1725,7 @@ func (x *SandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxResponse.ProtoReflect.Descriptor instead.
 func (*SandboxResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SandboxResponse) GetLayers() []string {
@@ -1504,7 +1757,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1516,7 +1769,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1529,7 +1782,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Token) GetName() string {
@@ -1562,7 +1815,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1827,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1840,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CreateTokenRequest) GetToken() *Token {
@@ -1607,7 +1860,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +1872,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +1885,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -1650,7 +1903,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1662,7 +1915,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1675,7 +1928,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 type ListTokensResponse struct {
@@ -1687,7 +1940,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1699,7 +1952,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1712,7 +1965,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -1732,7 +1985,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1744,7 +1997,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1757,7 +2010,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RevokeTokenRequest) GetName() string {
@@ -1775,7 +2028,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +2040,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +2053,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 type ListQueuesRequest struct {
@@ -1811,7 +2064,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1823,7 +2076,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1836,7 +2089,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 type ListQueuesResponse struct {
@@ -1849,7 +2102,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1861,7 +2114,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1874,7 +2127,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*Queue {
@@ -1908,7 +2161,7 @@ type Queue struct {
 
 func (x *Queue) Reset() {
 	*x = Queue{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1920,7 +2173,7 @@ func (x *Queue) String() string {
 func (*Queue) ProtoMessage() {}
 
 func (x *Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1933,7 +2186,7 @@ func (x *Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queue.ProtoReflect.Descriptor instead.
 func (*Queue) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Queue) GetName() string {
@@ -1999,7 +2252,7 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\x1cchidori_proto/v1/admin.proto\x12\n" +
 	"chidori.v1\x1a\x1bchidori_proto/v1/runs.proto\"%\n" +
 	"\rStatusRequest\x12\x14\n" +
-	"\x05local\x18\x01 \x01(\bR\x05local\"\xc5\x04\n" +
+	"\x05local\x18\x01 \x01(\bR\x05local\"\x87\x05\n" +
 	"\x0eStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -2015,7 +2268,8 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\vtcp_address\x18\n" +
 	" \x01(\tR\n" +
 	"tcpAddress\x120\n" +
-	"\x06mirror\x18\v \x01(\v2\x18.chidori.v1.MirrorStatusR\x06mirror\x128\n" +
+	"\x06mirror\x18\v \x01(\v2\x18.chidori.v1.MirrorStatusR\x06mirror\x12@\n" +
+	"\fshared_store\x18\f \x01(\v2\x1d.chidori.v1.SharedStoreStatusR\vsharedStore\x128\n" +
 	"\treceivers\x18\x14 \x03(\v2\x1a.chidori.v1.ReceiverStatusR\treceivers\x12/\n" +
 	"\x06limits\x18\x15 \x03(\v2\x17.chidori.v1.LimitStatusR\x06limits\x12\x19\n" +
 	"\bhttp_url\x18\x16 \x01(\tR\ahttpUrl\x12\x12\n" +
@@ -2047,7 +2301,21 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"lagCommits\x12\x15\n" +
 	"\x06lag_ms\x18\x03 \x01(\x04R\x05lagMs\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x18\n" +
-	"\astopped\x18\x05 \x01(\bR\astopped\"\x0f\n" +
+	"\astopped\x18\x05 \x01(\bR\astopped\"h\n" +
+	"\x11SharedStoreStatus\x12\x1a\n" +
+	"\bdatabase\x18\x01 \x01(\tR\bdatabase\x127\n" +
+	"\adaemons\x18\x02 \x03(\v2\x1d.chidori.v1.SharedStoreDaemonR\adaemons\"\x93\x01\n" +
+	"\x11SharedStoreDaemon\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
+	"\x04role\x18\x03 \x01(\tR\x04role\x12\x1f\n" +
+	"\vrows_behind\x18\x04 \x01(\x04R\n" +
+	"rowsBehind\x12\x1b\n" +
+	"\tsilent_ms\x18\x05 \x01(\x04R\bsilentMs\"\x16\n" +
+	"\x14CheckDatabaseRequest\"O\n" +
+	"\x15CheckDatabaseResponse\x12\x1a\n" +
+	"\bproblems\x18\x01 \x03(\tR\bproblems\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\x0f\n" +
 	"\rReloadRequest\"5\n" +
 	"\x0eReloadResponse\x12#\n" +
 	"\rneeds_restart\x18\x01 \x03(\tR\fneedsRestart\"\x13\n" +
@@ -2062,13 +2330,14 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\x0eBackupResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\"\x0e\n" +
-	"\fCheckRequest\"~\n" +
+	"\fCheckRequest\"\x96\x01\n" +
 	"\rCheckResponse\x12\x18\n" +
 	"\aproblem\x18\x01 \x01(\tR\aproblem\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x12\n" +
 	"\x04step\x18\x03 \x01(\tR\x04step\x12\x12\n" +
 	"\x04done\x18\x04 \x01(\x04R\x04done\x12\x14\n" +
-	"\x05total\x18\x05 \x01(\x04R\x05total\"o\n" +
+	"\x05total\x18\x05 \x01(\x04R\x05total\x12\x16\n" +
+	"\x06advice\x18\x06 \x01(\tR\x06advice\"o\n" +
 	"\fPruneRequest\x12$\n" +
 	"\rolder_than_ms\x18\x01 \x01(\x04H\x00R\volderThanMs\x12\x17\n" +
 	"\x06run_id\x18\x02 \x01(\tH\x00R\x05runId\x12\x17\n" +
@@ -2080,8 +2349,9 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\tKeptEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x10\n" +
-	"\x0eCompactRequest\"\x11\n" +
-	"\x0fCompactResponse\"\xb2\x01\n" +
+	"\x0eCompactRequest\"-\n" +
+	"\x0fCompactResponse\x12\x1a\n" +
+	"\bproblems\x18\x01 \x03(\tR\bproblems\"\xb2\x01\n" +
 	"\x10SendTraceRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12I\n" +
 	"\tvariables\x18\x02 \x03(\v2+.chidori.v1.SendTraceRequest.VariablesEntryR\tvariables\x1a<\n" +
@@ -2120,7 +2390,7 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\x0eoldest_wait_ms\x18\x05 \x01(\x04R\foldestWaitMs\x12\x18\n" +
 	"\adelayed\x18\x06 \x01(\x04R\adelayed\x12!\n" +
 	"\fwaiting_keys\x18\a \x01(\x04R\vwaitingKeys\x12\x1b\n" +
-	"\tmax_depth\x18\b \x01(\x04R\bmaxDepth2\xd4\b\n" +
+	"\tmax_depth\x18\b \x01(\x04R\bmaxDepth2\xaa\t\n" +
 	"\x05Admin\x12?\n" +
 	"\x06Status\x12\x19.chidori.v1.StatusRequest\x1a\x1a.chidori.v1.StatusResponse\x12]\n" +
 	"\x10CreateSignInLink\x12#.chidori.v1.CreateSignInLinkRequest\x1a$.chidori.v1.CreateSignInLinkResponse\x12B\n" +
@@ -2132,7 +2402,8 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"ListQueues\x12\x1d.chidori.v1.ListQueuesRequest\x1a\x1e.chidori.v1.ListQueuesResponse\x12N\n" +
 	"\vRevokeLease\x12\x1e.chidori.v1.RevokeLeaseRequest\x1a\x1f.chidori.v1.RevokeLeaseResponse\x12A\n" +
 	"\x06Backup\x12\x19.chidori.v1.BackupRequest\x1a\x1a.chidori.v1.BackupResponse0\x01\x12>\n" +
-	"\x05Check\x12\x18.chidori.v1.CheckRequest\x1a\x19.chidori.v1.CheckResponse0\x01\x12>\n" +
+	"\x05Check\x12\x18.chidori.v1.CheckRequest\x1a\x19.chidori.v1.CheckResponse0\x01\x12T\n" +
+	"\rCheckDatabase\x12 .chidori.v1.CheckDatabaseRequest\x1a!.chidori.v1.CheckDatabaseResponse\x12>\n" +
 	"\x05Prune\x12\x18.chidori.v1.PruneRequest\x1a\x19.chidori.v1.PruneResponse0\x01\x12B\n" +
 	"\aCompact\x12\x1a.chidori.v1.CompactRequest\x1a\x1b.chidori.v1.CompactResponse\x12H\n" +
 	"\tSendTrace\x12\x1c.chidori.v1.SendTraceRequest\x1a\x1d.chidori.v1.SendTraceResponse\x12N\n" +
@@ -2153,7 +2424,7 @@ func file_chidori_proto_v1_admin_proto_rawDescGZIP() []byte {
 	return file_chidori_proto_v1_admin_proto_rawDescData
 }
 
-var file_chidori_proto_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_chidori_proto_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_chidori_proto_v1_admin_proto_goTypes = []any{
 	(*StatusRequest)(nil),            // 0: chidori.v1.StatusRequest
 	(*StatusResponse)(nil),           // 1: chidori.v1.StatusResponse
@@ -2162,84 +2433,92 @@ var file_chidori_proto_v1_admin_proto_goTypes = []any{
 	(*ReceiverStatus)(nil),           // 4: chidori.v1.ReceiverStatus
 	(*LimitStatus)(nil),              // 5: chidori.v1.LimitStatus
 	(*MirrorStatus)(nil),             // 6: chidori.v1.MirrorStatus
-	(*ReloadRequest)(nil),            // 7: chidori.v1.ReloadRequest
-	(*ReloadResponse)(nil),           // 8: chidori.v1.ReloadResponse
-	(*ListLeasesRequest)(nil),        // 9: chidori.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil),       // 10: chidori.v1.ListLeasesResponse
-	(*RevokeLeaseRequest)(nil),       // 11: chidori.v1.RevokeLeaseRequest
-	(*RevokeLeaseResponse)(nil),      // 12: chidori.v1.RevokeLeaseResponse
-	(*BackupRequest)(nil),            // 13: chidori.v1.BackupRequest
-	(*BackupResponse)(nil),           // 14: chidori.v1.BackupResponse
-	(*CheckRequest)(nil),             // 15: chidori.v1.CheckRequest
-	(*CheckResponse)(nil),            // 16: chidori.v1.CheckResponse
-	(*PruneRequest)(nil),             // 17: chidori.v1.PruneRequest
-	(*PruneResponse)(nil),            // 18: chidori.v1.PruneResponse
-	(*CompactRequest)(nil),           // 19: chidori.v1.CompactRequest
-	(*CompactResponse)(nil),          // 20: chidori.v1.CompactResponse
-	(*SendTraceRequest)(nil),         // 21: chidori.v1.SendTraceRequest
-	(*SendTraceResponse)(nil),        // 22: chidori.v1.SendTraceResponse
-	(*SandboxRequest)(nil),           // 23: chidori.v1.SandboxRequest
-	(*SandboxResponse)(nil),          // 24: chidori.v1.SandboxResponse
-	(*Token)(nil),                    // 25: chidori.v1.Token
-	(*CreateTokenRequest)(nil),       // 26: chidori.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),      // 27: chidori.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),        // 28: chidori.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),       // 29: chidori.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),       // 30: chidori.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),      // 31: chidori.v1.RevokeTokenResponse
-	(*ListQueuesRequest)(nil),        // 32: chidori.v1.ListQueuesRequest
-	(*ListQueuesResponse)(nil),       // 33: chidori.v1.ListQueuesResponse
-	(*Queue)(nil),                    // 34: chidori.v1.Queue
-	nil,                              // 35: chidori.v1.PruneResponse.KeptEntry
-	nil,                              // 36: chidori.v1.SendTraceRequest.VariablesEntry
-	(*Run)(nil),                      // 37: chidori.v1.Run
+	(*SharedStoreStatus)(nil),        // 7: chidori.v1.SharedStoreStatus
+	(*SharedStoreDaemon)(nil),        // 8: chidori.v1.SharedStoreDaemon
+	(*CheckDatabaseRequest)(nil),     // 9: chidori.v1.CheckDatabaseRequest
+	(*CheckDatabaseResponse)(nil),    // 10: chidori.v1.CheckDatabaseResponse
+	(*ReloadRequest)(nil),            // 11: chidori.v1.ReloadRequest
+	(*ReloadResponse)(nil),           // 12: chidori.v1.ReloadResponse
+	(*ListLeasesRequest)(nil),        // 13: chidori.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),       // 14: chidori.v1.ListLeasesResponse
+	(*RevokeLeaseRequest)(nil),       // 15: chidori.v1.RevokeLeaseRequest
+	(*RevokeLeaseResponse)(nil),      // 16: chidori.v1.RevokeLeaseResponse
+	(*BackupRequest)(nil),            // 17: chidori.v1.BackupRequest
+	(*BackupResponse)(nil),           // 18: chidori.v1.BackupResponse
+	(*CheckRequest)(nil),             // 19: chidori.v1.CheckRequest
+	(*CheckResponse)(nil),            // 20: chidori.v1.CheckResponse
+	(*PruneRequest)(nil),             // 21: chidori.v1.PruneRequest
+	(*PruneResponse)(nil),            // 22: chidori.v1.PruneResponse
+	(*CompactRequest)(nil),           // 23: chidori.v1.CompactRequest
+	(*CompactResponse)(nil),          // 24: chidori.v1.CompactResponse
+	(*SendTraceRequest)(nil),         // 25: chidori.v1.SendTraceRequest
+	(*SendTraceResponse)(nil),        // 26: chidori.v1.SendTraceResponse
+	(*SandboxRequest)(nil),           // 27: chidori.v1.SandboxRequest
+	(*SandboxResponse)(nil),          // 28: chidori.v1.SandboxResponse
+	(*Token)(nil),                    // 29: chidori.v1.Token
+	(*CreateTokenRequest)(nil),       // 30: chidori.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),      // 31: chidori.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),        // 32: chidori.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),       // 33: chidori.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),       // 34: chidori.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),      // 35: chidori.v1.RevokeTokenResponse
+	(*ListQueuesRequest)(nil),        // 36: chidori.v1.ListQueuesRequest
+	(*ListQueuesResponse)(nil),       // 37: chidori.v1.ListQueuesResponse
+	(*Queue)(nil),                    // 38: chidori.v1.Queue
+	nil,                              // 39: chidori.v1.PruneResponse.KeptEntry
+	nil,                              // 40: chidori.v1.SendTraceRequest.VariablesEntry
+	(*Run)(nil),                      // 41: chidori.v1.Run
 }
 var file_chidori_proto_v1_admin_proto_depIdxs = []int32{
 	6,  // 0: chidori.v1.StatusResponse.mirror:type_name -> chidori.v1.MirrorStatus
-	4,  // 1: chidori.v1.StatusResponse.receivers:type_name -> chidori.v1.ReceiverStatus
-	5,  // 2: chidori.v1.StatusResponse.limits:type_name -> chidori.v1.LimitStatus
-	37, // 3: chidori.v1.ListLeasesResponse.runs:type_name -> chidori.v1.Run
-	37, // 4: chidori.v1.RevokeLeaseResponse.run:type_name -> chidori.v1.Run
-	35, // 5: chidori.v1.PruneResponse.kept:type_name -> chidori.v1.PruneResponse.KeptEntry
-	36, // 6: chidori.v1.SendTraceRequest.variables:type_name -> chidori.v1.SendTraceRequest.VariablesEntry
-	25, // 7: chidori.v1.CreateTokenRequest.token:type_name -> chidori.v1.Token
-	25, // 8: chidori.v1.ListTokensResponse.tokens:type_name -> chidori.v1.Token
-	34, // 9: chidori.v1.ListQueuesResponse.queues:type_name -> chidori.v1.Queue
-	0,  // 10: chidori.v1.Admin.Status:input_type -> chidori.v1.StatusRequest
-	2,  // 11: chidori.v1.Admin.CreateSignInLink:input_type -> chidori.v1.CreateSignInLinkRequest
-	23, // 12: chidori.v1.Admin.Sandbox:input_type -> chidori.v1.SandboxRequest
-	7,  // 13: chidori.v1.Admin.Reload:input_type -> chidori.v1.ReloadRequest
-	9,  // 14: chidori.v1.Admin.ListLeases:input_type -> chidori.v1.ListLeasesRequest
-	32, // 15: chidori.v1.Admin.ListQueues:input_type -> chidori.v1.ListQueuesRequest
-	11, // 16: chidori.v1.Admin.RevokeLease:input_type -> chidori.v1.RevokeLeaseRequest
-	13, // 17: chidori.v1.Admin.Backup:input_type -> chidori.v1.BackupRequest
-	15, // 18: chidori.v1.Admin.Check:input_type -> chidori.v1.CheckRequest
-	17, // 19: chidori.v1.Admin.Prune:input_type -> chidori.v1.PruneRequest
-	19, // 20: chidori.v1.Admin.Compact:input_type -> chidori.v1.CompactRequest
-	21, // 21: chidori.v1.Admin.SendTrace:input_type -> chidori.v1.SendTraceRequest
-	26, // 22: chidori.v1.Admin.CreateToken:input_type -> chidori.v1.CreateTokenRequest
-	28, // 23: chidori.v1.Admin.ListTokens:input_type -> chidori.v1.ListTokensRequest
-	30, // 24: chidori.v1.Admin.RevokeToken:input_type -> chidori.v1.RevokeTokenRequest
-	1,  // 25: chidori.v1.Admin.Status:output_type -> chidori.v1.StatusResponse
-	3,  // 26: chidori.v1.Admin.CreateSignInLink:output_type -> chidori.v1.CreateSignInLinkResponse
-	24, // 27: chidori.v1.Admin.Sandbox:output_type -> chidori.v1.SandboxResponse
-	8,  // 28: chidori.v1.Admin.Reload:output_type -> chidori.v1.ReloadResponse
-	10, // 29: chidori.v1.Admin.ListLeases:output_type -> chidori.v1.ListLeasesResponse
-	33, // 30: chidori.v1.Admin.ListQueues:output_type -> chidori.v1.ListQueuesResponse
-	12, // 31: chidori.v1.Admin.RevokeLease:output_type -> chidori.v1.RevokeLeaseResponse
-	14, // 32: chidori.v1.Admin.Backup:output_type -> chidori.v1.BackupResponse
-	16, // 33: chidori.v1.Admin.Check:output_type -> chidori.v1.CheckResponse
-	18, // 34: chidori.v1.Admin.Prune:output_type -> chidori.v1.PruneResponse
-	20, // 35: chidori.v1.Admin.Compact:output_type -> chidori.v1.CompactResponse
-	22, // 36: chidori.v1.Admin.SendTrace:output_type -> chidori.v1.SendTraceResponse
-	27, // 37: chidori.v1.Admin.CreateToken:output_type -> chidori.v1.CreateTokenResponse
-	29, // 38: chidori.v1.Admin.ListTokens:output_type -> chidori.v1.ListTokensResponse
-	31, // 39: chidori.v1.Admin.RevokeToken:output_type -> chidori.v1.RevokeTokenResponse
-	25, // [25:40] is the sub-list for method output_type
-	10, // [10:25] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	7,  // 1: chidori.v1.StatusResponse.shared_store:type_name -> chidori.v1.SharedStoreStatus
+	4,  // 2: chidori.v1.StatusResponse.receivers:type_name -> chidori.v1.ReceiverStatus
+	5,  // 3: chidori.v1.StatusResponse.limits:type_name -> chidori.v1.LimitStatus
+	8,  // 4: chidori.v1.SharedStoreStatus.daemons:type_name -> chidori.v1.SharedStoreDaemon
+	41, // 5: chidori.v1.ListLeasesResponse.runs:type_name -> chidori.v1.Run
+	41, // 6: chidori.v1.RevokeLeaseResponse.run:type_name -> chidori.v1.Run
+	39, // 7: chidori.v1.PruneResponse.kept:type_name -> chidori.v1.PruneResponse.KeptEntry
+	40, // 8: chidori.v1.SendTraceRequest.variables:type_name -> chidori.v1.SendTraceRequest.VariablesEntry
+	29, // 9: chidori.v1.CreateTokenRequest.token:type_name -> chidori.v1.Token
+	29, // 10: chidori.v1.ListTokensResponse.tokens:type_name -> chidori.v1.Token
+	38, // 11: chidori.v1.ListQueuesResponse.queues:type_name -> chidori.v1.Queue
+	0,  // 12: chidori.v1.Admin.Status:input_type -> chidori.v1.StatusRequest
+	2,  // 13: chidori.v1.Admin.CreateSignInLink:input_type -> chidori.v1.CreateSignInLinkRequest
+	27, // 14: chidori.v1.Admin.Sandbox:input_type -> chidori.v1.SandboxRequest
+	11, // 15: chidori.v1.Admin.Reload:input_type -> chidori.v1.ReloadRequest
+	13, // 16: chidori.v1.Admin.ListLeases:input_type -> chidori.v1.ListLeasesRequest
+	36, // 17: chidori.v1.Admin.ListQueues:input_type -> chidori.v1.ListQueuesRequest
+	15, // 18: chidori.v1.Admin.RevokeLease:input_type -> chidori.v1.RevokeLeaseRequest
+	17, // 19: chidori.v1.Admin.Backup:input_type -> chidori.v1.BackupRequest
+	19, // 20: chidori.v1.Admin.Check:input_type -> chidori.v1.CheckRequest
+	9,  // 21: chidori.v1.Admin.CheckDatabase:input_type -> chidori.v1.CheckDatabaseRequest
+	21, // 22: chidori.v1.Admin.Prune:input_type -> chidori.v1.PruneRequest
+	23, // 23: chidori.v1.Admin.Compact:input_type -> chidori.v1.CompactRequest
+	25, // 24: chidori.v1.Admin.SendTrace:input_type -> chidori.v1.SendTraceRequest
+	30, // 25: chidori.v1.Admin.CreateToken:input_type -> chidori.v1.CreateTokenRequest
+	32, // 26: chidori.v1.Admin.ListTokens:input_type -> chidori.v1.ListTokensRequest
+	34, // 27: chidori.v1.Admin.RevokeToken:input_type -> chidori.v1.RevokeTokenRequest
+	1,  // 28: chidori.v1.Admin.Status:output_type -> chidori.v1.StatusResponse
+	3,  // 29: chidori.v1.Admin.CreateSignInLink:output_type -> chidori.v1.CreateSignInLinkResponse
+	28, // 30: chidori.v1.Admin.Sandbox:output_type -> chidori.v1.SandboxResponse
+	12, // 31: chidori.v1.Admin.Reload:output_type -> chidori.v1.ReloadResponse
+	14, // 32: chidori.v1.Admin.ListLeases:output_type -> chidori.v1.ListLeasesResponse
+	37, // 33: chidori.v1.Admin.ListQueues:output_type -> chidori.v1.ListQueuesResponse
+	16, // 34: chidori.v1.Admin.RevokeLease:output_type -> chidori.v1.RevokeLeaseResponse
+	18, // 35: chidori.v1.Admin.Backup:output_type -> chidori.v1.BackupResponse
+	20, // 36: chidori.v1.Admin.Check:output_type -> chidori.v1.CheckResponse
+	10, // 37: chidori.v1.Admin.CheckDatabase:output_type -> chidori.v1.CheckDatabaseResponse
+	22, // 38: chidori.v1.Admin.Prune:output_type -> chidori.v1.PruneResponse
+	24, // 39: chidori.v1.Admin.Compact:output_type -> chidori.v1.CompactResponse
+	26, // 40: chidori.v1.Admin.SendTrace:output_type -> chidori.v1.SendTraceResponse
+	31, // 41: chidori.v1.Admin.CreateToken:output_type -> chidori.v1.CreateTokenResponse
+	33, // 42: chidori.v1.Admin.ListTokens:output_type -> chidori.v1.ListTokensResponse
+	35, // 43: chidori.v1.Admin.RevokeToken:output_type -> chidori.v1.RevokeTokenResponse
+	28, // [28:44] is the sub-list for method output_type
+	12, // [12:28] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_admin_proto_init() }
@@ -2248,7 +2527,7 @@ func file_chidori_proto_v1_admin_proto_init() {
 		return
 	}
 	file_chidori_proto_v1_runs_proto_init()
-	file_chidori_proto_v1_admin_proto_msgTypes[17].OneofWrappers = []any{
+	file_chidori_proto_v1_admin_proto_msgTypes[21].OneofWrappers = []any{
 		(*PruneRequest_OlderThanMs)(nil),
 		(*PruneRequest_RunId)(nil),
 	}
@@ -2258,7 +2537,7 @@ func file_chidori_proto_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_admin_proto_rawDesc), len(file_chidori_proto_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   37,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

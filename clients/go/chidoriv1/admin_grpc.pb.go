@@ -30,6 +30,7 @@ const (
 	Admin_RevokeLease_FullMethodName      = "/chidori.v1.Admin/RevokeLease"
 	Admin_Backup_FullMethodName           = "/chidori.v1.Admin/Backup"
 	Admin_Check_FullMethodName            = "/chidori.v1.Admin/Check"
+	Admin_CheckDatabase_FullMethodName    = "/chidori.v1.Admin/CheckDatabase"
 	Admin_Prune_FullMethodName            = "/chidori.v1.Admin/Prune"
 	Admin_Compact_FullMethodName          = "/chidori.v1.Admin/Compact"
 	Admin_SendTrace_FullMethodName        = "/chidori.v1.Admin/SendTrace"
@@ -65,9 +66,12 @@ type AdminClient interface {
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
 	// Verifies every checksum, seq range and reference in the store.
 	Check(ctx context.Context, in *CheckRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CheckResponse], error)
+	// Reports the settings of a shared store's database that put the store at risk. A local store has none.
+	CheckDatabase(ctx context.Context, in *CheckDatabaseRequest, opts ...grpc.CallOption) (*CheckDatabaseResponse, error)
 	// Deletes finished runs, and the stored data that nothing refers to any more. The stream ends when that is done.
 	Prune(ctx context.Context, in *PruneRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PruneResponse], error)
-	// Has the store's file shrink to the size of its content, the next time that the daemon starts.
+	// Has the store's file shrink to the size of its content, the next time that the daemon starts. A store in
+	// PostgreSQL shrinks before this returns.
 	Compact(ctx context.Context, in *CompactRequest, opts ...grpc.CallOption) (*CompactResponse, error)
 	// Sends the spans of all that a run has done so far to an OpenTelemetry collector.
 	SendTrace(ctx context.Context, in *SendTraceRequest, opts ...grpc.CallOption) (*SendTraceResponse, error)
@@ -195,6 +199,16 @@ func (c *adminClient) Check(ctx context.Context, in *CheckRequest, opts ...grpc.
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_CheckClient = grpc.ServerStreamingClient[CheckResponse]
 
+func (c *adminClient) CheckDatabase(ctx context.Context, in *CheckDatabaseRequest, opts ...grpc.CallOption) (*CheckDatabaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckDatabaseResponse)
+	err := c.cc.Invoke(ctx, Admin_CheckDatabase_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminClient) Prune(ctx context.Context, in *PruneRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PruneResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[2], Admin_Prune_FullMethodName, cOpts...)
@@ -291,9 +305,12 @@ type AdminServer interface {
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
 	// Verifies every checksum, seq range and reference in the store.
 	Check(*CheckRequest, grpc.ServerStreamingServer[CheckResponse]) error
+	// Reports the settings of a shared store's database that put the store at risk. A local store has none.
+	CheckDatabase(context.Context, *CheckDatabaseRequest) (*CheckDatabaseResponse, error)
 	// Deletes finished runs, and the stored data that nothing refers to any more. The stream ends when that is done.
 	Prune(*PruneRequest, grpc.ServerStreamingServer[PruneResponse]) error
-	// Has the store's file shrink to the size of its content, the next time that the daemon starts.
+	// Has the store's file shrink to the size of its content, the next time that the daemon starts. A store in
+	// PostgreSQL shrinks before this returns.
 	Compact(context.Context, *CompactRequest) (*CompactResponse, error)
 	// Sends the spans of all that a run has done so far to an OpenTelemetry collector.
 	SendTrace(context.Context, *SendTraceRequest) (*SendTraceResponse, error)
@@ -339,6 +356,9 @@ func (UnimplementedAdminServer) Backup(*BackupRequest, grpc.ServerStreamingServe
 }
 func (UnimplementedAdminServer) Check(*CheckRequest, grpc.ServerStreamingServer[CheckResponse]) error {
 	return status.Error(codes.Unimplemented, "method Check not implemented")
+}
+func (UnimplementedAdminServer) CheckDatabase(context.Context, *CheckDatabaseRequest) (*CheckDatabaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckDatabase not implemented")
 }
 func (UnimplementedAdminServer) Prune(*PruneRequest, grpc.ServerStreamingServer[PruneResponse]) error {
 	return status.Error(codes.Unimplemented, "method Prune not implemented")
@@ -527,6 +547,24 @@ func _Admin_Check_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_CheckServer = grpc.ServerStreamingServer[CheckResponse]
 
+func _Admin_CheckDatabase_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckDatabaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).CheckDatabase(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_CheckDatabase_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).CheckDatabase(ctx, req.(*CheckDatabaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Admin_Prune_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(PruneRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -662,6 +700,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeLease",
 			Handler:    _Admin_RevokeLease_Handler,
+		},
+		{
+			MethodName: "CheckDatabase",
+			Handler:    _Admin_CheckDatabase_Handler,
 		},
 		{
 			MethodName: "Compact",

@@ -46,6 +46,23 @@ class Mirror(TypedDict):
     stopped: bool
 
 
+class SharedStoreDaemon(TypedDict):
+    """A daemon on a shared store. Its `role` is `active`, `standby` or `down`. It last reported `silent_ms` ago."""
+
+    name: str
+    address: str
+    role: str
+    rows_behind: int
+    silent_ms: int
+
+
+class SharedStore(TypedDict):
+    """A store in PostgreSQL, and the daemons that use it."""
+
+    database: str
+    daemons: list[SharedStoreDaemon]
+
+
 class DaemonStatus(TypedDict):
     """The daemon and its store. `store_error` says why commits are failing, while they are.
 
@@ -69,6 +86,7 @@ class DaemonStatus(TypedDict):
     providers: list[str]
     store_error: str | None
     mirror: Mirror | None
+    shared_store: SharedStore | None
     limits: list[Limit]
     notify: list[Receiver]
 
@@ -140,6 +158,7 @@ def status(found: admin_pb2.StatusResponse) -> DaemonStatus:
         "providers": list(found.providers),
         "store_error": found.store_error or None,
         "mirror": _mirror(found.mirror) if found.HasField("mirror") else None,
+        "shared_store": _shared_store(found.shared_store) if found.HasField("shared_store") else None,
         "limits": list(map(_limit, found.limits)),
         "notify": list(map(_receiver, found.receivers)),
     }
@@ -226,6 +245,22 @@ def _mirror(found: admin_pb2.MirrorStatus) -> Mirror:
         "lag_ms": found.lag_ms,
         "error": found.error or None,
         "stopped": found.stopped,
+    }
+
+
+def _shared_store(found: admin_pb2.SharedStoreStatus) -> SharedStore:
+    return {
+        "database": found.database,
+        "daemons": [
+            {
+                "name": each.name,
+                "address": each.address,
+                "role": each.role,
+                "rows_behind": each.rows_behind,
+                "silent_ms": each.silent_ms,
+            }
+            for each in found.daemons
+        ],
     }
 
 

@@ -1091,6 +1091,7 @@ export interface components {
             providers: string[];
             store_error: string | null;
             mirror: components["schemas"]["Mirror"] | null;
+            shared_store: components["schemas"]["SharedStore"] | null;
             limits: components["schemas"]["Limit"][];
             notify: components["schemas"]["Receiver"][];
         };
@@ -1903,6 +1904,25 @@ export interface components {
         SchedulePage: {
             schedules: components["schemas"]["Schedule"][];
             next_page: string | null;
+        };
+        /**
+         * SharedStore
+         * @description A store in PostgreSQL, and the daemons that use it.
+         */
+        SharedStore: {
+            database: string;
+            daemons: components["schemas"]["SharedStoreDaemon"][];
+        };
+        /**
+         * SharedStoreDaemon
+         * @description A daemon on a shared store. Its `role` is `active`, `standby` or `down`. It last reported `silent_ms` ago.
+         */
+        SharedStoreDaemon: {
+            name: string;
+            address: string;
+            role: string;
+            rows_behind: number;
+            silent_ms: number;
         };
         /**
          * SignInRequest

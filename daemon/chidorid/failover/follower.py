@@ -1,14 +1,14 @@
 """What a standby does in the database: it keeps its replica up to date, and asks for the lease."""
 
-import os
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import structlog
 
 from chidori_journal.errors import Damaged, Invalid
 from chidori_journal.storage.operations import PutKeys
-from chidori_journal.storage.postgres import rows, schema
+from chidori_journal.storage.postgres import loading, rewriting, rows, schema
 from chidori_journal.storage.postgres.connection import Address, Connection
 from chidori_journal.storage.postgres.lease import Lease
 from chidori_journal.storage.postgres.store import PostgresStore
@@ -16,12 +16,16 @@ from chidori_journal.storage.reserve import Reserve
 from chidorid import systemd
 from chidorid.failover.identity import boot_id
 from chidorid.failover.membership import Membership
+from chidorid.failover.tidying import Tidier
 from chidorid.home import Home
-from chidorid.maintenance import filesystems, offline
+from chidorid.maintenance import drafts, filesystems, folders
+from chidorid.maintenance.database import migrating
+from chidorid.maintenance.database.upkeep import DatabaseUpkeep
 
 log = structlog.get_logger(__name__)
 
 _PROGRESS_EVERY_S = 5.0
+_TIDYING_POLL_S = 1.0
 
 
 class Follower:
@@ -37,6 +41,8 @@ class Follower:
         self._revision_after_loss: int | None = None
         self._next_progress = time.monotonic() + _PROGRESS_EVERY_S
         self._store: PostgresStore | None = None
+        self._tidier = Tidier(home)
+        membership.describe_folder = self._tidier.describe
 
     @property
     def store(self) -> PostgresStore:
@@ -48,7 +54,8 @@ class Follower:
         """Take in the next rows, and return whether the replica is now up to date."""
         if not self._is_prepared:
             schema.prepare(self._connection)
-            self._refuse_empty_database()
+            self._refuse_wrong_database()
+            drafts.remove_abandoned(self._home)
             self._is_prepared = True
         self._membership.refresh(self._connection, self.store.position())
         try:
@@ -66,6 +73,9 @@ class Follower:
             percent = 100 * page.position.revision // page.newest_revision
             log.info("copying the store", percent=percent)
             systemd.notify(f"STATUS=copying the store, {percent}%")
+        self._tidier.note(page)
+        if page.is_last and self._tidier.is_due(page):
+            self._tidy(page)
         return page.is_last
 
     def acquire(self, seconds: float) -> Lease | None:
@@ -75,27 +85,50 @@ class Follower:
         """Return the store, ready for this daemon's commits."""
         store = self.store
         store.lead(lease)
+        rewriting.drop_abandoned(self._connection)
         if (position := store.position()) and position.revision == self._revision_after_loss:
             # Runs may have had effects that are no longer on record, so a person must look at each, as after a restore.
-            store.commit([PutKeys([("notes", offline.RESTORED, b"")])])
+            store.commit([PutKeys([("notes", drafts.RESTORED, b"")])])
         if store.needs_migration():
             log.info("upgrading the store; earlier releases will refuse it")
             store.migrate()
         self._connection.close()
         return store
 
+    def upkeep(self) -> DatabaseUpkeep:
+        membership = self._membership
+        return DatabaseUpkeep(
+            self._address, membership.daemon_id, lambda: membership.all, folders.last_purge(self._home)
+        )
+
     def close(self) -> None:
         self._connection.close()
         self._close_replica()
+
+    def _tidy(self, page: rows.Page) -> None:
+        """This may take long. The daemon goes on reporting meanwhile, or an erasure would take it to be down."""
+        position, is_another_active = self.store.position(), self._membership.active() is not None
+        with ThreadPoolExecutor(1) as thread:
+            tidying = thread.submit(self._tidier.tidy, self.store, page, is_another_active=is_another_active)
+            while not wait([tidying], _TIDYING_POLL_S).done:
+                self._membership.refresh(self._connection, position)
+            tidying.result()
 
     def _open_replica(self) -> PostgresStore:
         folder = self._home.replica
         filesystems.require_local(folder)
         PostgresStore.remove_abandoned_rewrites(folder)
         self._reserve.release_for_start()
+        store = None
         try:
-            return PostgresStore(self._address, folder, self._reserve, boot_id=boot_id())
+            if folders.damaged_replica_marker(self._home).exists():
+                raise Damaged("`fsck` has found it damaged")
+            store = PostgresStore(self._address, folder, self._reserve, boot_id=boot_id())
+            store.position()
+            return store
         except Damaged as error:
+            if store:
+                store.close()
             log.warning("the replica cannot be opened, so the store is copied again", error=str(error))
             shutil.rmtree(folder)
             return PostgresStore(self._address, folder, self._reserve, boot_id=boot_id())
@@ -105,16 +138,16 @@ class Follower:
             self._store.close()
         self._store = None
 
-    def _refuse_empty_database(self) -> None:
-        """A daemon that has had runs would otherwise start with none, and say nothing."""
-        if rows.read_page(self._connection, None).newest_revision:
-            return
-        if self._home.store.exists():
+    def _refuse_wrong_database(self) -> None:
+        """A daemon that has had runs would otherwise start without them, and say nothing."""
+        if loading.is_loading(self._connection):
             raise Invalid(
-                f"{self._address} is empty, and {self._home.store} has this daemon's runs; "
-                "copy them with `chidorictl migrate --to URL`, or move that folder away to start afresh"
+                f"a migration or restore into {self._address} has not finished; "
+                "wait for it, or run its command again if it has died, and then start this daemon"
             )
-        if self.store.last_run_number():
+        with systemd.busy("looking at the folder's own store"):
+            migrating.retire_own_store(self._home, self._connection)
+        if not rows.read_page(self._connection, None).newest_revision and self.store.last_run_number():
             raise Invalid(
                 f"{self._address} is empty, and this daemon has served runs from a database before; "
                 f"correct [store] url, or move {self._home.replica} away to start afresh"
@@ -124,6 +157,6 @@ class Follower:
         """The replica may be the only copy of what the database has lost, so it is kept."""
         self._revision_after_loss = rows.read_page(self._connection, None).newest_revision
         self._close_replica()
-        kept = self._home.path / f"store.replaced-{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}"
+        kept = folders.new_replaced_store(self._home)
         self._home.replica.rename(kept)
         log.error("the database has gone back to an earlier state", error=why, old_replica=str(kept))

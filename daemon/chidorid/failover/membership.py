@@ -1,11 +1,12 @@
 """Telling the other daemons about this one, and knowing about them."""
 
 import time
+from collections.abc import Callable
 
 from chidori_journal.storage.lmdb.replica import ReplicaPosition
 from chidori_journal.storage.postgres import members
 from chidori_journal.storage.postgres.connection import Connection
-from chidori_journal.storage.postgres.members import Member, MemberState
+from chidori_journal.storage.postgres.members import Folder, Member, MemberState
 
 _REPORT_EVERY_S = 1.0
 
@@ -17,6 +18,7 @@ class Membership:
         self.daemon_id = daemon_id
         self.member = member
         self.all: list[MemberState] = []
+        self.describe_folder: Callable[[], Folder] = Folder
         self._next_report = 0.0
 
     def active(self) -> Member | None:
@@ -32,6 +34,7 @@ class Membership:
 
     def refresh(self, connection: Connection, position: ReplicaPosition | None) -> None:
         if time.monotonic() >= self._next_report:
-            members.report(connection, self.daemon_id, self.member, position.deletions if position else 0)
+            revision = position.deletions if position else 0
+            members.report(connection, self.daemon_id, self.member, revision, self.describe_folder())
             self._next_report = time.monotonic() + _REPORT_EVERY_S
         self.all = members.list_members(connection)

@@ -23,8 +23,6 @@ from chidori_journal.storage.pruning import Member
 from chidori_journal.storage.store import Store
 from chidori_journal.storage.writer import Writer
 from chidori_proto.v1.runs_pb2 import DeleteResponse, MemoryKey
-from chidorid.home import Home
-from chidorid.maintenance import replaced
 from chidorid.maintenance.pruner import Pruner
 from chidorid.maintenance.purging import Purger
 from chidorid.persistence.committer import Committer
@@ -65,7 +63,6 @@ class Eraser:
         tables: KeyValueTables,
         pruner: Pruner,
         purger: Purger,
-        home: Home,
         cancel: Callable[[str], None],
     ) -> None:
         """`cancel` ends the run with this id at once, unless it has finished."""
@@ -75,7 +72,6 @@ class Eraser:
         self._tables = tables
         self._pruner = pruner
         self._purger = purger
-        self._home = home
         self._cancel = cancel
 
     async def preview(self, deletion: Deletion) -> DeleteResponse:
@@ -112,7 +108,8 @@ class Eraser:
         if deletion.runs or deletion.labels:
             await self._delete_data(deletion, report)
             if deletion.purge:
-                report.problems.extend(await self._clear_replaced_stores(deletion))
+                erased = deletion.labels if deletion.is_erasure else {}
+                report.problems.extend(await self._purger.clear_replaced_stores(erased))
                 await self._save(note, Deletion(purge=True))  # The labels themselves must not reach the new file.
         if deletion.purge:
             report.problems.extend(await self._purger.purge())
@@ -179,11 +176,6 @@ class Eraser:
                 report.memory.append(MemoryKey(namespace=namespace, key=name))
                 doomed.append(key)
         return doomed
-
-    async def _clear_replaced_stores(self, deletion: Deletion) -> list[str]:
-        erased = deletion.labels if deletion.is_erasure else {}
-        failed = await asyncio.to_thread(replaced.clear, self._home, self._store.tombstones(), erased)
-        return [f"{folder}, which a restore set aside, could not be cleaned; remove it" for folder in failed]
 
     async def _save(self, note: bytes, deletion: Deletion | None) -> None:
         """Unlike a run's commit, this fails on a full disk. Waiting would hold up the deletions that free space."""

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,34 @@ def draft(home: Home) -> Path:
 def purge_request(home: Home) -> Path:
     """Return the file whose existence says that the mirror may hold deleted runs, and needs a new full copy."""
     return home.path / "mirror.purge"
+
+
+def new_replaced_store(home: Home) -> Path:
+    """Return the name under which to set a store aside now."""
+    return home.path / f"store.replaced-{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}"
+
+
+def migration_marker(home: Home) -> Path:
+    """Return the file whose existence says that the folder's own store has moved to PostgreSQL. It names where."""
+    return home.store / "migrated"
+
+
+def damaged_replica_marker(home: Home) -> Path:
+    """Return the file whose existence has the daemon make its replica anew when it next starts."""
+    return home.replica / "damaged"
+
+
+def last_purge(home: Home) -> Path:
+    """Return the file with the id of the shared store's last purge that has been carried out in this folder."""
+    return home.path / "purged"
+
+
+def give_to_owner(home: Home, *paths: Path) -> None:
+    """Under sudo, hand these files to the daemon, which may have a user of its own."""
+    if os.geteuid() == 0:
+        owner = home.path.stat()
+        for path in paths:
+            os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
 @contextmanager

@@ -1,143 +1,115 @@
-"""Checking or restoring a store in a process of its own: `python -m chidorid.maintenance.offline`.
+"""Checking, restoring or migrating a store in a process of its own: `python -m chidorid.maintenance.offline`.
 
 Damage to LMDB's own pages can crash whoever reads them, and that must not be the daemon. The process reports its
 progress and its result as JSON lines.
+
+Every action but `check` reads a line from standard input: a database's URL, or nothing for the one in the config.
 """
 
 import os
 import shutil
 import signal
 import sys
-from collections.abc import Iterator
+import threading
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import orjson
-
-from chidori_journal.errors import ChidoriError, Damaged, NotFound, WrongState
-from chidori_journal.storage import checking
+from chidori_journal.errors import ChidoriError, Damaged, Invalid
 from chidori_journal.storage.disk import sync
 from chidori_journal.storage.lmdb.store import LmdbStore
-from chidori_journal.storage.operations import AdvanceMirror, PutKeys
-from chidori_journal.storage.store import Store
+from chidorid import systemd
+from chidorid.config import NO_DRIVER, load_config
 from chidorid.home import Home
-from chidorid.maintenance import filesystems, folders
-from chidorid.maintenance.bucket import Bucket
+from chidorid.maintenance import drafts, folders, reports
 
-# A key of the table `notes`: the store has been restored, and no daemon has recovered its runs since.
-RESTORED = b"restored"
-
-
-def _report(**fields: object) -> None:
-    print(orjson.dumps(fields).decode(), flush=True)
+if TYPE_CHECKING:  # It needs PostgreSQL's driver, which is an extra.
+    from chidori_journal.storage.postgres.connection import Address
 
 
-def _progress(what: str, done: int, total: int) -> None:
-    if done in (0, total) or not done % max(1, total // 100):
-        _report(step=what, done=done, total=total)
-
-
-def check(store: Store) -> bool:
-    """Report each problem, and return whether the store is sound."""
-    problems = 0
-    for problem in checking.check(store, lambda done, total: _progress("runs checked", done, total)):
-        problems += 1
-        _report(run_id=problem.run_id, problem=problem.what)
-    return not problems
-
-
-def stage(home: Home, source: str, *, is_mirror: bool) -> None:
-    """Build a store from a backup or a mirror, check it, and leave it for the daemon to adopt at its next start."""
-    filesystems.require_local(home.path)
-    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with folders.restore_lock(home) as is_held:
-        if not is_held:
-            raise WrongState(f"another restore into {home.path} is under way; wait for it to end")
-        _stage(home, source, is_mirror=is_mirror)
+def _check(home: Home) -> None:
+    with folders.store_files_lock(home):
+        store = LmdbStore(home.store)
+    reports.check(store)
 
 
 def _stage(home: Home, source: str, *, is_mirror: bool) -> None:
-    draft = folders.draft(home)
-    shutil.rmtree(draft, ignore_errors=True)
-    try:
-        _from_mirror(source, draft) if is_mirror else _from_backup(Path(source), draft)
-        store = LmdbStore(draft)
-        if not check(store):
-            raise Damaged("it is damaged, so nothing was replaced; restore another copy")
-        store.discard_change_log()
-        # The mirror's earlier generation is kept until a run is deleted from this store.
-        store.forget_deletions()
-        store.commit([PutKeys([("notes", RESTORED, b"")])])
-        store.close()
-        if os.geteuid() == 0:  # under sudo, for a daemon that has a user of its own
-            owner = home.path.stat()
-            for path in (draft, *draft.iterdir()):
-                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+    """Build a store from a backup or a mirror, check it, and leave it for the daemon to adopt at its next start."""
+    with drafts.folder(home) as draft:
+        drafts.build_restored(draft, source, is_mirror=is_mirror)
+        folders.give_to_owner(home, draft, *draft.iterdir())
         shutil.rmtree(home.restored, ignore_errors=True)
         draft.rename(home.restored)
         sync(home.path)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
-def _from_backup(file: Path, draft: Path) -> None:
-    draft.mkdir(mode=0o700)
+def _find_database(home: Home, url: str) -> "Address | None":
+    """Return the database with this URL, or else the one in the config, if that has one."""
+    path, settings = Path(os.environ.get("CHIDORI_CONFIG") or home.path / "config.toml"), None
     try:
-        shutil.copyfile(file, draft / "data.mdb")
-    except OSError as error:
-        raise NotFound(f"cannot copy {file}, so nothing was replaced: {error.strerror or error}") from None
-    (draft / "data.mdb").chmod(0o600)
-    sync(draft / "data.mdb")
-    try:
-        store = LmdbStore(draft)
-    except Damaged as error:
-        cause = str(error).replace(str(draft / "data.mdb"), "it").replace(f"{draft}: ", "").partition("; `")[0]
-        raise Damaged(f"{file} is no whole backup, so nothing was replaced: {cause}") from None
-    store.close()
+        settings = load_config(path).store if not url and path.exists() else None
+    except Invalid:
+        if home.replica.exists():  # Otherwise a bad config is no reason to refuse a restore.
+            raise
+    if not (url or settings):
+        return None
+    if not find_spec("psycopg"):
+        raise Invalid(NO_DRIVER)
+    from chidori_journal.storage.postgres.connection import Address
+    from chidorid.maintenance.database.url import address_of
+
+    return address_of(settings, systemd.environment()) if settings else Address(url)
 
 
-def _from_mirror(url: str, draft: Path) -> None:
-    bucket = Bucket(url, os.environ)
+def _end_with_parent() -> None:
+    """Exit when standard input closes. A command that is killed must not go on changing a database unseen."""
 
-    def segments(names: list[str]) -> Iterator[bytes]:
-        for index, name in enumerate(names):
-            if int(name.rpartition("/")[2]) != index:
-                raise Damaged(f"segment {index} of the mirror is missing, so nothing was replaced")
-            yield bucket.get(name)
-            _progress("segments fetched", index + 1, len(names))
+    def wait() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(os.EX_IOERR)
 
-    for store_id in bucket.stores()[:1]:
-        # Only what is listed now is restored, so the new daemon notices any segment that another adds later.
-        end, newest = bucket.end(store_id) or (None, [])
-        for generation in reversed(bucket.folders(store_id)):
-            if end is None or int(generation) > end.generation:
-                continue
-            names = newest if int(generation) == end.generation else bucket.names(f"{store_id}/{generation}")
-            store = LmdbStore(draft)
-            if is_whole := store.rebuild(segments(names)):
-                store.commit([AdvanceMirror(end)])
-            store.close()
-            if is_whole:
-                return
-    raise NotFound(f"there is no mirror of a store at {url}")
+    threading.Thread(target=wait, name="parent", daemon=True).start()
+
+
+def _in_database(action: str, home: Home, source: str, address: "Address") -> None:
+    from chidorid.maintenance.database import checking, migrating, restoring
+
+    _end_with_parent()
+    if action == "check-database":
+        checking.check(home, address)
+    elif action == "migrate":
+        migrating.migrate(home, address)
+    else:
+        restoring.restore(home, address, source, is_mirror=action == "mirror")
+
+
+def _run(action: str, home: Home, source: str) -> None:
+    if action.startswith("check"):
+        # If the daemon that asked has died, there is nobody to tell and nothing to clean up.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if action == "check":
+        _check(home)
+    elif address := _find_database(home, sys.stdin.readline().strip()):
+        _in_database(action, home, source, address)
+    elif action == "check-database":
+        raise Invalid(
+            f"{home.path} has a replica of a database; start its daemon, or name its config in CHIDORI_CONFIG"
+        )
+    elif action == "migrate" or (home.replica.exists() and home.is_locked()):
+        raise Invalid("no [store] was found in the config; name the database with --to")
+    else:
+        _stage(home, source, is_mirror=action == "mirror")
 
 
 def main(action: str, folder: str, source: str = "") -> None:
-    home = Home(Path(folder))
     try:
-        if action == "check":
-            # If the daemon that asked has died, there is nobody to tell and nothing to clean up.
-            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-            with folders.store_files_lock(home):
-                store = LmdbStore(home.store)
-            check(store)
-        else:
-            stage(home, source, is_mirror=action == "mirror")
+        _run(action, Home(Path(folder)), source)
     except (ChidoriError, OSError, ValueError) as error:
-        _report(error=str(error), is_damage=isinstance(error, Damaged))
+        reports.report(error=str(error), is_damage=isinstance(error, Damaged))
     except MemoryError:
-        _report(error="there is not enough memory; raise the limit, or free some", is_damage=False)
+        reports.report(error="there is not enough memory; raise the limit, or free some", is_damage=False)
     else:
-        _report(finished=True)
+        reports.report(finished=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,5 @@
 """Opening the daemon's store, after any restore, compaction or upgrade that was left for its next start."""
 
-import os
-import shutil
-import time
 from contextlib import closing
 
 import structlog
@@ -13,7 +10,7 @@ from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_journal.storage.reserve import Reserve
 from chidorid import systemd
 from chidorid.home import Home
-from chidorid.maintenance import filesystems, folders, leftovers, replaced
+from chidorid.maintenance import drafts, filesystems, folders, leftovers, replaced
 
 log = structlog.get_logger(__name__)
 
@@ -25,13 +22,15 @@ def open_store(home: Home, reserve: Reserve, *, is_mirrored: bool) -> LmdbStore:
             "this daemon has used PostgreSQL, and its config has no [store] now; put that back, or go on without it: "
             f"`chidorictl restore` a backup, or move {home.replica} away"
         )
+    if (marker := folders.migration_marker(home)).exists() and not home.restored.exists():
+        raise Invalid(
+            f"this folder's store has been migrated to {marker.read_text().strip()}; add [store] to the config. "
+            f"If no daemon has used that copy, and none will, you may remove {marker} instead"
+        )
     filesystems.require_local(home.store)
     (home.store / "compact.mdb").unlink(missing_ok=True)  # left by a compaction that was killed
     LmdbStore.remove_abandoned_rewrites(home.store)
-    if folders.draft(home).exists():
-        with folders.restore_lock(home) as is_abandoned:
-            if is_abandoned:
-                shutil.rmtree(folders.draft(home), ignore_errors=True)
+    drafts.remove_abandoned(home)
     if home.restored.exists():
         _adopt_restored(home)
     if home.compaction_request.exists():
@@ -51,7 +50,7 @@ def open_store(home: Home, reserve: Reserve, *, is_mirrored: bool) -> LmdbStore:
 
 def _adopt_restored(home: Home) -> None:
     """Put the restored store in place, and set the old one aside under a dated name."""
-    suffix = f"replaced-{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}"
+    suffix = folders.new_replaced_store(home).name.removeprefix("store.")
     with folders.store_files_lock(home):
         for folder in (folder for folder in (home.store, home.output) if folder.exists()):
             folder.rename(folder.with_name(f"{folder.name}.{suffix}"))

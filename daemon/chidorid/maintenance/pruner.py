@@ -23,6 +23,7 @@ from chidori_journal.storage.writer import Writer
 from chidori_proto.v1.admin_pb2 import PruneResponse
 from chidorid.home import Home
 from chidorid.maintenance import leftovers, replaced
+from chidorid.maintenance.shared_store import SharedStore
 from chidorid.persistence.committer import Committer
 from chidorid.persistence.uploads import Uploads
 from chidorid.schedules import storage as schedules
@@ -77,7 +78,9 @@ class Pruner:
         home: Home,
         is_source_in_use: Callable[[str], bool],
         copies: Sequence[Copies],
+        shared: SharedStore | None,
     ) -> None:
+        self._shared = shared
         self._copies = copies
         self._lock = asyncio.Lock()
         self._store = store
@@ -212,7 +215,7 @@ class Pruner:
                 members = [
                     member for family in families[max(0, stop - _FAMILIES_PER_COMMIT) : stop] for member in family
                 ]
-                leave_tombstones = bool(replaced.stores(self._home))
+                leave_tombstones = self._are_there_replaced_stores()
                 await self._maintain(
                     partial(
                         self._store.delete_runs, members, leave_tombstones=leave_tombstones, keep_spending=keep_spending
@@ -222,6 +225,9 @@ class Pruner:
             self._runs.forget(set())
         await self._wait_for_processes({member.number for family in families for member in family})
         await self._collect_garbage()
+
+    def _are_there_replaced_stores(self) -> bool:
+        return bool(replaced.stores(self._home) or (self._shared and self._shared.others_have_replaced_stores()))
 
     async def _wait_for_processes(self, run_numbers: set[int]) -> None:
         """Wait for the processes of these runs to end. Until then they can write output, and keep their copies."""

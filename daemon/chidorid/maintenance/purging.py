@@ -1,16 +1,19 @@
-"""Removing the bytes of deleted runs from the store's file and from the mirror, while the daemon serves."""
+"""Removing the bytes of deleted runs from the store's file and from its other copies, while the daemon serves."""
 
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
+from chidori_common.store_checks import REPLACED_STORES, UNCLEARED_MARK
 from chidori_journal.errors import StoreUnavailable
 from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_journal.storage.writer import Writer
 from chidorid.home import Home
-from chidorid.maintenance import folders
+from chidorid.maintenance import erased_labels, folders, replaced
 from chidorid.maintenance.mirror import Mirror
+from chidorid.maintenance.shared_store import SharedStore
 
 T = TypeVar("T")
 
@@ -19,13 +22,31 @@ _READERS_POLL_S = 0.05
 
 
 class Purger:
-    """Replaces the mirror's copies and the store's file with new ones, which hold only what the store holds now."""
+    """Replaces the store's file and its other copies with new ones, which hold only what the store holds now."""
 
-    def __init__(self, store: LmdbStore, writer: Writer, mirror: Mirror | None, home: Home) -> None:
+    def __init__(
+        self, store: LmdbStore, writer: Writer, mirror: Mirror | None, shared: SharedStore | None, home: Home
+    ) -> None:
+        self._shared = shared
         self._store = store
         self._writer = writer
         self._mirror = mirror
         self._home = home
+
+    async def clear_replaced_stores(self, erased: dict[str, str]) -> list[str]:
+        """Remove the deleted runs, and all that has the `erased` labels. Other daemons do so at the next `purge`."""
+        if erased and self._shared and self._shared.others_have_replaced_stores():
+            await self._between_commits(partial(self._store.commit, [erased_labels.record(erased)]))
+        tombstones, records = self._store.tombstones(), erased_labels.recorded(self._store)
+        failed = await asyncio.to_thread(replaced.clear, self._home, tombstones, erased, records)
+        return [f"{folder}, which was set aside, could not be cleaned; remove it" for folder in failed]
+
+    async def compact(self) -> list[str]:
+        """Do to a shared store what a compaction does to a local one. Nothing may be deleted meanwhile."""
+        problems = await self.clear_replaced_stores({}) + await self.purge()
+        if not problems:
+            await self._between_commits(self._store.forget_tombstones)
+        return problems
 
     async def purge(self) -> list[str]:
         """Return a sentence for each place that may still hold deleted data."""
@@ -39,6 +60,11 @@ class Purger:
             await self._rewrite_store()
         except StoreUnavailable as failure:
             problems.append(f"the store's file still holds deleted data: {failure}")
+        if self._shared:
+            is_cleared = not any(self._home.path.glob(f"{REPLACED_STORES}/{UNCLEARED_MARK}"))
+            problems += await self._shared.purge(is_done_here=is_cleared and not problems)
+            if is_cleared and not problems:
+                await self._between_commits(partial(self._store.commit, [erased_labels.forget_all(self._store)]))
         return problems
 
     async def _rewrite_store(self) -> None:

@@ -6,6 +6,7 @@ damaged enough to crash its reader, so that has a process of its own: `python -m
 
 import subprocess
 import sys
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,12 +18,13 @@ from chidori_journal.errors import ChidoriError, WrongState
 from chidori_journal.model import labels
 from chidori_journal.model.filters import RunFilter
 from chidori_journal.model.memory_labels import MemoryLabels
+from chidori_journal.model.state import RunState
 from chidori_journal.storage import pruning
 from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_journal.storage.operations import KeyValueTable, PutKeys
 from chidori_journal.storage.pruning import Member
 from chidorid.home import Home
-from chidorid.maintenance import folders, leftovers
+from chidorid.maintenance import erased_labels, folders, leftovers
 from chidorid.schedules import storage as schedules
 
 log = structlog.get_logger(__name__)
@@ -44,13 +46,18 @@ def clear_all(home: Home, store: LmdbStore) -> None:
         store.forget_tombstones()
 
 
-def clear(home: Home, tombstones: list[tuple[int, int]], erased: dict[str, str]) -> list[Path]:
-    """Delete these runs from each replaced store, with all that has the `erased` labels. Returns where that failed."""
-    deleted, failed = orjson.dumps([tombstones, erased]), []
+def clear(
+    home: Home, tombstones: list[tuple[int, int]], erased: dict[str, str], records: Sequence[str] = ()
+) -> list[Path]:
+    """Delete these runs from each replaced store, with all that has the `erased` labels. Returns where that failed.
+
+    `records` are from `erased_labels`, and stand for more such labels.
+    """
+    deleted, failed = orjson.dumps([tombstones, erased, records]), []
     for folder in stores(home):
         argv = (sys.executable, "-P", "-m", __name__, folder)
         ended = subprocess.run(argv, input=deleted, capture_output=True, check=False)
-        if ended.returncode and (tombstones or erased):
+        if ended.returncode and (tombstones or erased or records):
             failed.append(folder)
             error = ended.stdout.decode(errors="replace").strip() or f"its reader ended with {ended.returncode}"
             log.error("a replaced store may still hold deleted runs", folder=str(folder), error=error)
@@ -62,17 +69,18 @@ def clear(home: Home, tombstones: list[tuple[int, int]], erased: dict[str, str])
     return failed
 
 
-def _clear(folder: Path, deleted: set[tuple[int, int]], erased: dict[str, str]) -> None:
+def _clear(folder: Path, deleted: set[tuple[int, int]], erased: dict[str, str], records: list[str]) -> None:
     store = LmdbStore(folder)
     states = [store.run_by_number(number) for number in reversed(store.run_numbers(before=2**62, limit=None))]
     wanted = {state.number for state in states if (state.number, state.identity.created_at_ms) in deleted}
-    keys = []
-    removals = [schedules.removal_of(name) for name in schedules.names_with_labels(store, erased)]
-    if erased:
-        matches = RunFilter(erased, with_children=True).matches
+    keys: list[bytes] = []
+    removals: list[PutKeys] = []
+    for each in filter(None, [erased, *erased_labels.find(records, _all_labels(store, states))]):
+        removals += map(schedules.removal_of, schedules.names_with_labels(store, each))
+        matches = RunFilter(each, with_children=True).matches
         wanted |= {state.number for state in states if state.relations.parent is None and matches(state)}
         rows = store.scan_keys("memory_labels")
-        keys = [key for key, stored in rows if labels.includes(MemoryLabels.decode(stored).labels, erased)]
+        keys += (key for key, stored in rows if labels.includes(MemoryLabels.decode(stored).labels, each))
     # A deleted run may be unfinished in this older copy, and must go all the same.
     deletable, kept = pruning.choose(
         map(Member.of, states), lambda family: family[0].number in wanted, by_age=False, force=True
@@ -96,10 +104,16 @@ def _clear(folder: Path, deleted: set[tuple[int, int]], erased: dict[str, str]) 
         raise WrongState("; ".join(f"run {run_id} is kept: {why}" for run_id, why in kept.items()))
 
 
+def _all_labels(store: LmdbStore, states: list[RunState]) -> Iterator[Mapping[str, str]]:
+    yield from (state.identity.labels for state in states)
+    yield from (MemoryLabels.decode(stored).labels for _, stored in store.scan_keys("memory_labels"))
+    yield from schedules.all_labels(store)
+
+
 if __name__ == "__main__":
     try:
-        given_tombstones, given_labels = orjson.loads(sys.stdin.buffer.read())
-        _clear(Path(sys.argv[1]), {(number, at_ms) for number, at_ms in given_tombstones}, given_labels)
+        given_tombstones, given_labels, given_records = orjson.loads(sys.stdin.buffer.read())
+        _clear(Path(sys.argv[1]), {(number, at_ms) for number, at_ms in given_tombstones}, given_labels, given_records)
     except (ChidoriError, OSError) as failure:
         print(failure)
         sys.exit(1)

@@ -14,6 +14,7 @@ from chidorid.clock import now_ms
 from chidorid.effects.base import Effects
 from chidorid.launching.launcher import Launcher
 from chidorid.maintenance.mirror import Mirror
+from chidorid.maintenance.shared_store import SharedStore
 from chidorid.notifications.notifier import Notifier
 from chidorid.operations.access import OPERATORS, READERS, Guard, Operations, Principal, operation
 from chidorid.operations.lookup import RunLookup
@@ -55,6 +56,7 @@ class AdminOperations(Operations):
         limiter: Limiter,
         notifier: Notifier,
         mirror: Mirror | None,
+        shared: SharedStore | None,
         reload: Callable[[], list[str]],
         leases: LeaseTracker,
         queues: QueueViews,
@@ -71,6 +73,7 @@ class AdminOperations(Operations):
         self._limiter = limiter
         self._notifier = notifier
         self._mirror = mirror
+        self._shared = shared
         self._reload = reload
         self._started_at_ms = now_ms()
         self._leases = leases
@@ -93,6 +96,7 @@ class AdminOperations(Operations):
             store_bytes=self._store.size_bytes(),
             store_error=self._store_error(),
             mirror=_mirror_status(self._mirror) if self._mirror else None,
+            shared_store=self._shared.status() if self._shared else None,
             receivers=self._notifier.status(),
             limits=[_limit_status(quota, waiting) for quota, waiting in self._limiter.in_use()],
         )

@@ -11,11 +11,14 @@ from chidori_common.store_checks import CRASH_SIGNALS, CRASHED_CHECK
 from chidori_journal.errors import Invalid, StoreUnavailable
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import admin_pb2 as pb
+from chidorid import systemd
 from chidorid.clock import now_ms
 from chidorid.home import Home
 from chidorid.launching import processes
 from chidorid.maintenance.backups import Backups
 from chidorid.maintenance.pruner import Pruner
+from chidorid.maintenance.purging import Purger
+from chidorid.maintenance.shared_store import SharedStore
 from chidorid.operations.access import OPERATORS, Guard, Operations, Principal, operation
 
 _MAX_CONCURRENT_CHECKS = 2
@@ -33,8 +36,12 @@ class MaintenanceOperations(Operations):
         store_error: Callable[[], str],
         backups: Backups,
         pruner: Pruner,
+        purger: Purger,
+        shared: SharedStore | None,
     ) -> None:
         super().__init__(guard)
+        self._purger = purger
+        self._shared = shared
         self._home = home
         self._store = store
         self._store_error = store_error
@@ -55,9 +62,13 @@ class MaintenanceOperations(Operations):
         The check has a process of its own, because reading a damaged file can crash the reader.
         """
         async with self._check_slots:
-            argv = (sys.executable, "-P", "-m", "chidorid.maintenance.offline", "check", self._home.path)
-            checker = await asyncio.create_subprocess_exec(*argv, stdout=asyncio.subprocess.PIPE)
-            assert checker.stdout
+            action = "check-database" if self._shared else "check"
+            argv = (sys.executable, "-P", "-m", "chidorid.maintenance.offline", action, self._home.path)
+            pipe = asyncio.subprocess.PIPE
+            checker = await asyncio.create_subprocess_exec(*argv, stdin=pipe, stdout=pipe, env=systemd.environment())
+            assert checker.stdin and checker.stdout
+            if self._shared:
+                checker.stdin.write(f"{self._shared.url}\n".encode())
             try:
                 async for line in checker.stdout:
                     message = orjson.loads(line)
@@ -78,6 +89,10 @@ class MaintenanceOperations(Operations):
                     checker.kill()
 
     @operation(OPERATORS)
+    async def check_database(self, caller: Principal) -> pb.CheckDatabaseResponse:
+        return await self._shared.check_settings() if self._shared else pb.CheckDatabaseResponse()
+
+    @operation(OPERATORS)
     async def prune(
         self, caller: Principal, *, run_id: str, older_than_ms: int | None, dry_run: bool
     ) -> AsyncIterator[pb.PruneResponse]:
@@ -89,11 +104,15 @@ class MaintenanceOperations(Operations):
             yield report
 
     @operation(OPERATORS)
-    async def request_compaction(self, caller: Principal) -> None:
-        """Have the store's file shrink to its content the next time that the daemon starts."""
+    async def request_compaction(self, caller: Principal) -> pb.CompactResponse:
+        """Shrink a shared store now, or else have the store's file shrink the next time that the daemon starts."""
         if error := self._store_error():  # A restart now would lose the results that are waiting to be written.
             raise StoreUnavailable(f"{error}; `chidorictl prune` or `delete` some runs first")
         try:
             self._home.compaction_request.touch()
         except OSError as failure:
             raise StoreUnavailable(f"cannot ask for a compaction: {failure.strerror}") from None
+        if not self._shared:
+            return pb.CompactResponse()
+        await self._pruner.finish_deletions()
+        return pb.CompactResponse(problems=await self._pruner.run_exclusively(self._purger.compact))

@@ -91,6 +91,10 @@ def _of_daemon(status: pb.StatusResponse) -> Iterator[Metric]:
     yield _gauge("store_writable", "0 while commits are failing.", not status.store_error)
     pending = sum(each.pending for each in status.receivers)
     yield _gauge("notifications_pending", "Notifications that their receivers have not accepted.", pending)
+    if status.HasField("shared_store"):
+        lags = [each.rows_behind for each in status.shared_store.daemons if each.role == "standby"]
+        yield _gauge("standbys", "Standby daemons that are up.", len(lags))
+        yield _gauge("standby_lag_rows", "Changes of rows that the slowest standby lacks.", max(lags, default=0))
     if status.HasField("mirror"):
         mirror = status.mirror
         yield _gauge("mirror_lag_commits", "Commits that the mirror lacks.", mirror.lag_commits)

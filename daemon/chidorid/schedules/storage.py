@@ -33,6 +33,10 @@ def names_with_labels(store: StoreReader, wanted: Mapping[str, str]) -> list[str
     ]
 
 
+def all_labels(store: StoreReader) -> list[dict[str, str]]:
+    return [dict(StartRequest.FromString(value).labels) for _, value in store.scan_keys("schedules", _REQUEST)]
+
+
 def removal_of(name: str) -> PutKeys:
     return PutKeys([("schedules", row + name.encode(), None) for row in (_SCHEDULE, _REQUEST)])
 

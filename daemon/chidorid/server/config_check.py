@@ -1,9 +1,12 @@
 """Finding the errors in a config without starting a daemon."""
 
+from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 
+from chidori_journal.errors import Invalid
 from chidorid import systemd
-from chidorid.config import Config, load_config
+from chidorid.config import NO_DRIVER, Config, StoreConfig, load_config
 from chidorid.home import new_webhook_secret
 from chidorid.notifications.receivers import receivers_of
 from chidorid.providers.registry import Providers
@@ -11,8 +14,24 @@ from chidorid.settings import Settings
 
 
 def check_config(path: Path) -> None:
-    """Raise `Invalid` if a reload would refuse this config. Nothing is written."""
-    check_settings(load_config(path))
+    """Raise if a reload would refuse this config, or a start would refuse its database. Nothing is written."""
+    config = load_config(path)
+    check_settings(config)
+    if config.store:
+        _check_database(config, config.store)
+
+
+def _check_database(config: Config, settings: StoreConfig) -> None:
+    if not find_spec("psycopg"):
+        raise Invalid(NO_DRIVER)
+    from chidori_journal.storage.postgres import schema
+    from chidori_journal.storage.postgres.connection import Connection
+    from chidorid.maintenance.database.url import address_of
+
+    with config.naming_lines():
+        address = address_of(settings, systemd.environment())
+    with closing(Connection(address)) as connection:
+        schema.check(connection)
 
 
 def check_settings(config: Config) -> None:

@@ -16,9 +16,9 @@ from chidori_journal.errors import ChidoriError, Invalid
 from chidori_journal.storage.reserve import Reserve
 from chidori_proto.discovery import Announcement
 from chidorid import systemd
-from chidorid.config import Config, StoreConfig
+from chidorid.config import NO_DRIVER, Config, StoreConfig
 from chidorid.home import Home
-from chidorid.maintenance import offline
+from chidorid.maintenance.drafts import RESTORED
 from chidorid.server.wiring import Parts, build
 
 if TYPE_CHECKING:  # It needs PostgreSQL's driver, which is an extra.
@@ -77,7 +77,7 @@ async def _stand_by(
     home: Home, config: Config, settings: StoreConfig, reserve: Reserve, stopping: asyncio.Event
 ) -> "Leadership | None":
     if not find_spec("psycopg"):
-        raise Invalid("[store] needs PostgreSQL's driver; install chidorid again with its extra, as chidorid[postgres]")
+        raise Invalid(NO_DRIVER)
     from chidorid.server.standby import Standby
 
     return await Standby(home, config, settings, reserve, stopping).until_active()
@@ -89,11 +89,11 @@ async def _start(home: Home, parts: Parts) -> None:
     # before the first commit, which could take the space that the reserve has given up for it.
     parts.reserve.with_room(lambda: Announcement(os.getpid(), parts.address).publish(home.path))
     parts.reserve.refill()
-    is_restored = parts.store.get_key("notes", offline.RESTORED) is not None
+    is_restored = parts.store.get_key("notes", RESTORED) is not None
     await core.recovery.recover_all(is_restored=is_restored)
     await parts.scheduler.load(is_restored=is_restored)
     if is_restored:
-        core.tables.put("notes", offline.RESTORED, None)
+        core.tables.put("notes", RESTORED, None)
         parts.committer.flush()
     parts.backtests.resume(is_restored=is_restored)
     parts.eraser.resume()

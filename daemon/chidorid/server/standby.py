@@ -24,8 +24,9 @@ from chidorid.failover.identity import daemon_id, member_of
 from chidorid.failover.keeper import LeaseKeeper
 from chidorid.failover.membership import Membership
 from chidorid.failover.stepping_down import step_down
-from chidorid.failover.url import address_of
 from chidorid.home import Home
+from chidorid.maintenance.database.upkeep import DatabaseUpkeep
+from chidorid.maintenance.database.url import address_of
 from chidorid.server.config_check import check_settings
 
 log = structlog.get_logger(__name__)
@@ -41,6 +42,7 @@ class Leadership:
     config: Config  # It may have been reloaded while the daemon stood by.
     membership: Membership
     release: Callable[[], None]
+    upkeep: DatabaseUpkeep
 
 
 class Standby:
@@ -121,7 +123,7 @@ class Standby:
             log.warning("cannot take over", error=str(error))
             return None
         log.info("active", store=str(self.address), epoch=lease.epoch)
-        return Leadership(store, self._config, self._membership, keeper.release)
+        return Leadership(store, self._config, self._membership, keeper.release, self._follower.upkeep())
 
     def _report(self, error: StoreUnavailable) -> None:
         if not self._waits_for_database:

@@ -43,7 +43,7 @@ from chidorid.maintenance.backups import Backups
 from chidorid.maintenance.erasure import Eraser
 from chidorid.maintenance.mirror import Mirror
 from chidorid.maintenance.opening import open_store
-from chidorid.maintenance.pruner import Pruner
+from chidorid.maintenance.pruner import Copies, Pruner
 from chidorid.maintenance.purging import Purger
 from chidorid.maintenance.retention import Retention
 from chidorid.mcp.servers import servers_of
@@ -154,6 +154,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
     # The way to the disk. The writer reports to the committer, and the committer to recovery, both built later.
     mirror_config = None if scratch else config.mirror
     store = leadership.store if leadership else open_store(home, reserve, is_mirrored=mirror_config is not None)
+    shared = leadership.upkeep if leadership else None
     address = reserve.with_room(home.open_socket_folder)
     writer = Writer(store, committed=lambda count: loop.call_soon_threadsafe(committer.committed, count), crashed=_exit)
     committer: Committer = Committer(
@@ -198,7 +199,8 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
     registry, effects, uploads = core.registry, core.effects, core.uploads
     backtest_monitor: RunMonitor = RunMonitor(registry, effects, core.calls, core.recordings, core.lifecycle)
     observers = [] if scratch else _observers(core, store, committer, writer, environ)
-    pruner = Pruner(store, writer, committer, uploads, registry, home, launcher.is_in_use, [core.folders, core.copies])
+    copies: list[Copies] = [core.folders, core.copies]
+    pruner = Pruner(store, writer, committer, uploads, registry, home, launcher.is_in_use, copies, shared)
     retention = Retention(store, pruner, settings)
     mirror = Mirror(mirror_config, home, store.id, store.change_log, committer, environ) if mirror_config else None
 
@@ -206,14 +208,14 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         if (run := registry.related(run_id)) and not run.is_finished:
             core.commands.cancel(run, force=True)
 
+    purger = Purger(store, writer, mirror, shared, home)
     eraser = Eraser(
         store=store,
         writer=writer,
         committer=committer,
         tables=core.tables,
         pruner=pruner,
-        purger=Purger(store, writer, mirror, home),
-        home=home,
+        purger=purger,
         cancel=cancel_at_once,
     )
     reloader = Reloader(
@@ -371,10 +373,18 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         notifier=notifier,
         effects=effects,
         mirror=mirror,
+        shared=shared,
         reload=reloader.reload,
     )
     maintenance = MaintenanceOperations(
-        guard, home=home, store=store, store_error=store_error, backups=Backups(store), pruner=pruner
+        guard,
+        home=home,
+        store=store,
+        store_error=store_error,
+        backups=Backups(store),
+        pruner=pruner,
+        purger=purger,
+        shared=shared,
     )
     deleting = DeletingOperations(
         guard, runs=runs, store=store, store_error=store_error, pruner=pruner, eraser=eraser, scheduler=scheduler

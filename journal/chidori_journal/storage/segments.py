@@ -5,8 +5,9 @@ rows that have changed since the batch before. A store that is rebuilt from whol
 one moment. A generation is a full batch with all the batches that follow it.
 """
 
+import hashlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -20,6 +21,8 @@ _ROW = struct.Struct(">BHi")  # the lengths of the table's name, the key and the
 # After a segment's compressed frame: who wrote it, the last commit that it saw, and a mark. 0.1.0 wrote no stamp.
 _STAMP = struct.Struct(">8sQ8s")
 _STAMP_MARK = b"chidori1"
+_BATCH_ROWS = 5000
+_BATCH_BYTES = 8 * 2**20
 
 # What reading a damaged segment raises.
 FORMAT_ERRORS = (zstandard.ZstdError, struct.error)
@@ -116,3 +119,33 @@ def unpack_rows(data: bytes) -> Iterator[Row]:
         value_at = key_at + key_length
         name, at = data[key_at - name_length : key_at].decode(), value_at + max(value_length, 0)
         yield name, data[key_at:value_at], None if value_length < 0 else data[value_at:at]
+
+
+def in_batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Yield the rows in lists that are small enough for one transaction."""
+    batch: list[Row] = []
+    size = 0
+    for row in rows:
+        batch.append(row)
+        size += len(row[2] or b"")
+        if size >= _BATCH_BYTES or len(batch) >= _BATCH_ROWS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+@dataclass(frozen=True, slots=True)
+class RowsDigest:
+    """Two sequences of rows are equal if these are."""
+
+    count: int
+    sha256: str
+
+    @staticmethod
+    def of(rows: Iterable[Row]) -> "RowsDigest":
+        count, digest = 0, hashlib.sha256()
+        for row in rows:
+            count += 1
+            digest.update(pack_row(row))
+        return RowsDigest(count, digest.hexdigest())

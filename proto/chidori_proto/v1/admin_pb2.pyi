@@ -14,7 +14,7 @@ class StatusRequest(_message.Message):
     def __init__(self, local: _Optional[bool] = ...) -> None: ...
 
 class StatusResponse(_message.Message):
-    __slots__ = ("pid", "address", "version", "home", "started_at_ms", "leases", "store_bytes", "providers", "store_error", "tcp_address", "mirror", "receivers", "limits", "http_url", "role", "active_address", "forwarding_error")
+    __slots__ = ("pid", "address", "version", "home", "started_at_ms", "leases", "store_bytes", "providers", "store_error", "tcp_address", "mirror", "shared_store", "receivers", "limits", "http_url", "role", "active_address", "forwarding_error")
     PID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +26,7 @@ class StatusResponse(_message.Message):
     STORE_ERROR_FIELD_NUMBER: _ClassVar[int]
     TCP_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     MIRROR_FIELD_NUMBER: _ClassVar[int]
+    SHARED_STORE_FIELD_NUMBER: _ClassVar[int]
     RECEIVERS_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     HTTP_URL_FIELD_NUMBER: _ClassVar[int]
@@ -43,13 +44,14 @@ class StatusResponse(_message.Message):
     store_error: str
     tcp_address: str
     mirror: MirrorStatus
+    shared_store: SharedStoreStatus
     receivers: _containers.RepeatedCompositeFieldContainer[ReceiverStatus]
     limits: _containers.RepeatedCompositeFieldContainer[LimitStatus]
     http_url: str
     role: str
     active_address: str
     forwarding_error: str
-    def __init__(self, pid: _Optional[int] = ..., address: _Optional[str] = ..., version: _Optional[str] = ..., home: _Optional[str] = ..., started_at_ms: _Optional[int] = ..., leases: _Optional[int] = ..., store_bytes: _Optional[int] = ..., providers: _Optional[_Iterable[str]] = ..., store_error: _Optional[str] = ..., tcp_address: _Optional[str] = ..., mirror: _Optional[_Union[MirrorStatus, _Mapping]] = ..., receivers: _Optional[_Iterable[_Union[ReceiverStatus, _Mapping]]] = ..., limits: _Optional[_Iterable[_Union[LimitStatus, _Mapping]]] = ..., http_url: _Optional[str] = ..., role: _Optional[str] = ..., active_address: _Optional[str] = ..., forwarding_error: _Optional[str] = ...) -> None: ...
+    def __init__(self, pid: _Optional[int] = ..., address: _Optional[str] = ..., version: _Optional[str] = ..., home: _Optional[str] = ..., started_at_ms: _Optional[int] = ..., leases: _Optional[int] = ..., store_bytes: _Optional[int] = ..., providers: _Optional[_Iterable[str]] = ..., store_error: _Optional[str] = ..., tcp_address: _Optional[str] = ..., mirror: _Optional[_Union[MirrorStatus, _Mapping]] = ..., shared_store: _Optional[_Union[SharedStoreStatus, _Mapping]] = ..., receivers: _Optional[_Iterable[_Union[ReceiverStatus, _Mapping]]] = ..., limits: _Optional[_Iterable[_Union[LimitStatus, _Mapping]]] = ..., http_url: _Optional[str] = ..., role: _Optional[str] = ..., active_address: _Optional[str] = ..., forwarding_error: _Optional[str] = ...) -> None: ...
 
 class CreateSignInLinkRequest(_message.Message):
     __slots__ = ()
@@ -109,6 +111,40 @@ class MirrorStatus(_message.Message):
     stopped: bool
     def __init__(self, url: _Optional[str] = ..., lag_commits: _Optional[int] = ..., lag_ms: _Optional[int] = ..., error: _Optional[str] = ..., stopped: _Optional[bool] = ...) -> None: ...
 
+class SharedStoreStatus(_message.Message):
+    __slots__ = ("database", "daemons")
+    DATABASE_FIELD_NUMBER: _ClassVar[int]
+    DAEMONS_FIELD_NUMBER: _ClassVar[int]
+    database: str
+    daemons: _containers.RepeatedCompositeFieldContainer[SharedStoreDaemon]
+    def __init__(self, database: _Optional[str] = ..., daemons: _Optional[_Iterable[_Union[SharedStoreDaemon, _Mapping]]] = ...) -> None: ...
+
+class SharedStoreDaemon(_message.Message):
+    __slots__ = ("name", "address", "role", "rows_behind", "silent_ms")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    ROWS_BEHIND_FIELD_NUMBER: _ClassVar[int]
+    SILENT_MS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    address: str
+    role: str
+    rows_behind: int
+    silent_ms: int
+    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., role: _Optional[str] = ..., rows_behind: _Optional[int] = ..., silent_ms: _Optional[int] = ...) -> None: ...
+
+class CheckDatabaseRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class CheckDatabaseResponse(_message.Message):
+    __slots__ = ("problems", "warnings")
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, problems: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class ReloadRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
@@ -158,18 +194,20 @@ class CheckRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class CheckResponse(_message.Message):
-    __slots__ = ("problem", "run_id", "step", "done", "total")
+    __slots__ = ("problem", "run_id", "step", "done", "total", "advice")
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     TOTAL_FIELD_NUMBER: _ClassVar[int]
+    ADVICE_FIELD_NUMBER: _ClassVar[int]
     problem: str
     run_id: str
     step: str
     done: int
     total: int
-    def __init__(self, problem: _Optional[str] = ..., run_id: _Optional[str] = ..., step: _Optional[str] = ..., done: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
+    advice: str
+    def __init__(self, problem: _Optional[str] = ..., run_id: _Optional[str] = ..., step: _Optional[str] = ..., done: _Optional[int] = ..., total: _Optional[int] = ..., advice: _Optional[str] = ...) -> None: ...
 
 class PruneRequest(_message.Message):
     __slots__ = ("older_than_ms", "run_id", "dry_run")
@@ -201,8 +239,10 @@ class CompactRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class CompactResponse(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("problems",)
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, problems: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SendTraceRequest(_message.Message):
     __slots__ = ("run_id", "variables")

@@ -81,6 +81,11 @@ class AdminStub:
                 request_serializer=chidori__proto_dot_v1_dot_admin__pb2.CheckRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.CheckResponse.FromString,
                 _registered_method=True)
+        self.CheckDatabase = channel.unary_unary(
+                '/chidori.v1.Admin/CheckDatabase',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.CheckDatabaseRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.CheckDatabaseResponse.FromString,
+                _registered_method=True)
         self.Prune = channel.unary_stream(
                 '/chidori.v1.Admin/Prune',
                 request_serializer=chidori__proto_dot_v1_dot_admin__pb2.PruneRequest.SerializeToString,
@@ -183,6 +188,13 @@ class AdminServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CheckDatabase(self, request, context):
+        """Reports the settings of a shared store's database that put the store at risk. A local store has none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Prune(self, request, context):
         """Deletes finished runs, and the stored data that nothing refers to any more. The stream ends when that is done.
         """
@@ -191,7 +203,8 @@ class AdminServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Compact(self, request, context):
-        """Has the store's file shrink to the size of its content, the next time that the daemon starts.
+        """Has the store's file shrink to the size of its content, the next time that the daemon starts. A store in
+        PostgreSQL shrinks before this returns.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -272,6 +285,11 @@ def add_AdminServicer_to_server(servicer, server):
                     servicer.Check,
                     request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.CheckRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_admin__pb2.CheckResponse.SerializeToString,
+            ),
+            'CheckDatabase': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckDatabase,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.CheckDatabaseRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.CheckDatabaseResponse.SerializeToString,
             ),
             'Prune': grpc.unary_stream_rpc_method_handler(
                     servicer.Prune,
@@ -549,6 +567,33 @@ class Admin:
             '/chidori.v1.Admin/Check',
             chidori__proto_dot_v1_dot_admin__pb2.CheckRequest.SerializeToString,
             chidori__proto_dot_v1_dot_admin__pb2.CheckResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckDatabase(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Admin/CheckDatabase',
+            chidori__proto_dot_v1_dot_admin__pb2.CheckDatabaseRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.CheckDatabaseResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -57,10 +57,14 @@ class AdminStub:
     """Returns a consistent copy of the store, in pieces. It fails if the client stops reading for 60 seconds."""
     Check: _grpc.UnaryStreamMultiCallable[_admin_pb2.CheckRequest, _admin_pb2.CheckResponse]
     """Verifies every checksum, seq range and reference in the store."""
+    CheckDatabase: _grpc.UnaryUnaryMultiCallable[_admin_pb2.CheckDatabaseRequest, _admin_pb2.CheckDatabaseResponse]
+    """Reports the settings of a shared store's database that put the store at risk. A local store has none."""
     Prune: _grpc.UnaryStreamMultiCallable[_admin_pb2.PruneRequest, _admin_pb2.PruneResponse]
     """Deletes finished runs, and the stored data that nothing refers to any more. The stream ends when that is done."""
     Compact: _grpc.UnaryUnaryMultiCallable[_admin_pb2.CompactRequest, _admin_pb2.CompactResponse]
-    """Has the store's file shrink to the size of its content, the next time that the daemon starts."""
+    """Has the store's file shrink to the size of its content, the next time that the daemon starts. A store in
+    PostgreSQL shrinks before this returns.
+    """
     SendTrace: _grpc.UnaryUnaryMultiCallable[_admin_pb2.SendTraceRequest, _admin_pb2.SendTraceResponse]
     """Sends the spans of all that a run has done so far to an OpenTelemetry collector."""
     CreateToken: _grpc.UnaryUnaryMultiCallable[_admin_pb2.CreateTokenRequest, _admin_pb2.CreateTokenResponse]
@@ -99,10 +103,14 @@ class AdminAsyncStub(AdminStub):
     """Returns a consistent copy of the store, in pieces. It fails if the client stops reading for 60 seconds."""
     Check: _aio.UnaryStreamMultiCallable[_admin_pb2.CheckRequest, _admin_pb2.CheckResponse]  # type: ignore[assignment]
     """Verifies every checksum, seq range and reference in the store."""
+    CheckDatabase: _aio.UnaryUnaryMultiCallable[_admin_pb2.CheckDatabaseRequest, _admin_pb2.CheckDatabaseResponse]  # type: ignore[assignment]
+    """Reports the settings of a shared store's database that put the store at risk. A local store has none."""
     Prune: _aio.UnaryStreamMultiCallable[_admin_pb2.PruneRequest, _admin_pb2.PruneResponse]  # type: ignore[assignment]
     """Deletes finished runs, and the stored data that nothing refers to any more. The stream ends when that is done."""
     Compact: _aio.UnaryUnaryMultiCallable[_admin_pb2.CompactRequest, _admin_pb2.CompactResponse]  # type: ignore[assignment]
-    """Has the store's file shrink to the size of its content, the next time that the daemon starts."""
+    """Has the store's file shrink to the size of its content, the next time that the daemon starts. A store in
+    PostgreSQL shrinks before this returns.
+    """
     SendTrace: _aio.UnaryUnaryMultiCallable[_admin_pb2.SendTraceRequest, _admin_pb2.SendTraceResponse]  # type: ignore[assignment]
     """Sends the spans of all that a run has done so far to an OpenTelemetry collector."""
     CreateToken: _aio.UnaryUnaryMultiCallable[_admin_pb2.CreateTokenRequest, _admin_pb2.CreateTokenResponse]  # type: ignore[assignment]
@@ -194,6 +202,14 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         """Verifies every checksum, seq range and reference in the store."""
 
     @_abc_1.abstractmethod
+    def CheckDatabase(
+        self,
+        request: _admin_pb2.CheckDatabaseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.CheckDatabaseResponse, _abc.Awaitable[_admin_pb2.CheckDatabaseResponse]]:
+        """Reports the settings of a shared store's database that put the store at risk. A local store has none."""
+
+    @_abc_1.abstractmethod
     def Prune(
         self,
         request: _admin_pb2.PruneRequest,
@@ -207,7 +223,9 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.CompactRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.CompactResponse, _abc.Awaitable[_admin_pb2.CompactResponse]]:
-        """Has the store's file shrink to the size of its content, the next time that the daemon starts."""
+        """Has the store's file shrink to the size of its content, the next time that the daemon starts. A store in
+        PostgreSQL shrinks before this returns.
+        """
 
     @_abc_1.abstractmethod
     def SendTrace(

@@ -93,6 +93,7 @@ WHO_MAY = {
     "Admin/Check": OPERATORS,
     "Admin/Prune": OPERATORS,
     "Admin/Compact": OPERATORS,
+    "Admin/CheckDatabase": OPERATORS,
     "Admin/SendTrace": OPERATORS,
     "Admin/CreateToken": OPERATORS,
     "Admin/ListTokens": OPERATORS,

@@ -2,12 +2,15 @@
 
 import os
 import signal
+from contextlib import closing
 
 import pytest
 
+from chidori_journal.storage.lmdb.store import LmdbStore
 from support.box import until
 from support.postgres import PASSWORD
 from support.provider import fails
+from support.stores import create
 
 pytestmark = pytest.mark.postgres
 
@@ -85,7 +88,8 @@ def test_a_start_that_would_break_a_promise_is_refused_with_the_cure(cluster):
     assert "synchronous_commit = off" in refusals[-1]
 
     cluster.sql(f"ALTER DATABASE {cluster.database} RESET synchronous_commit")
-    (box.home / "store").mkdir()
+    with closing(LmdbStore(box.home / "store")) as store:
+        store.commit([create(1, "a")])
     refusals.append(box.finish(box.spawn("chidorid"), 1).stderr)
     assert "chidorictl migrate" in refusals[-1]
 

@@ -10,7 +10,7 @@ from chidori_journal.errors import Invalid, StoreUnavailable
 from chidori_journal.model.values import digest
 from chidori_journal.storage.checking import check
 from chidori_journal.storage.operations import PutBlobs, PutKeys
-from chidori_journal.storage.postgres import rows, schema
+from chidori_journal.storage.postgres import rewriting, rows, schema
 from chidori_journal.storage.postgres.connection import Address, Connection
 from chidori_journal.storage.postgres.lease import Lease
 from support.box import until
@@ -153,3 +153,46 @@ def test_a_url_with_a_badly_written_password_is_refused_without_it(password):
     with pytest.raises(Invalid, match="%40") as refused:
         Address(f"postgresql://chidori:{password}@localhost/db")
     assert PASSWORD not in str(refused.value)
+
+
+def test_a_table_that_is_rewritten_during_changes_keeps_every_row_and_no_old_tombstone(
+    postgres_url, connection, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(rewriting, "_BATCH_ROWS", 5)
+    choose, store = random.Random(1), leader(postgres_url, tmp_path / "leader")
+    indexes = "SELECT indexdef FROM pg_indexes WHERE schemaname = 'chidori' ORDER BY 1"
+    before = connection.query(indexes)
+    put(store, erased=b"v", **{f"k{number}": b"v" for number in range(40)})
+    behind = catch_up(follower(postgres_url, tmp_path / "behind"))
+    put(store, erased=None)
+
+    rewrite, has_more = rewriting.Rewrite(connection, up_to=store.position().revision), True
+    rewrite.begin()
+    while has_more:
+        has_more = rewrite.copy_batch()
+        put(store, **{f"k{choose.randrange(40)}": choose.choice([None, choose.randbytes(9)]) for _ in range(2)})
+        rows.compact(connection, up_to=store.position().revision)
+    with closing(Connection(connection.address)) as reader, reader.transaction() as session:
+        session.execute("SELECT FROM chidori.rows")
+        assert not rewrite.switch()
+    assert rewrite.switch()
+
+    put(store, after=b"v")
+    assert catch_up(follower(postgres_url, tmp_path / "copy")).scan_keys("notes") == store.scan_keys("notes")
+    assert (connection.query("SELECT FROM chidori.rows WHERE key = 'erased'"), connection.query(indexes)) == (
+        [],
+        before,
+    )
+    with pytest.raises(rows.ReplicaOutdated):
+        behind.follow()
+
+
+def test_a_role_that_may_not_create_schemas_is_told_what_it_needs(postgres):
+    database = postgres.new_database()
+    postgres.sql(f"CREATE ROLE of_{database} LOGIN PASSWORD '{PASSWORD}'")
+    with closing(Connection(Address(postgres.url(database).replace("chidori:", f"of_{database}:")))) as connection:
+        with pytest.raises(Invalid, match="CREATE SCHEMA") as refused:
+            schema.prepare(connection)
+        postgres.sql(str(refused.value).partition(", with ")[2], database)
+        schema.prepare(connection)
+        assert Lease.acquire(connection, "a", 1)

@@ -1,4 +1,4 @@
-"""How `daemon status` shows the mirror, the shared limits and the receivers of notifications, as text."""
+"""How `daemon status` shows the mirror, the daemons, the shared limits and the receivers of notifications."""
 
 from chidori_common.views import wording
 from chidori_proto.v1 import admin_pb2 as pb
@@ -28,3 +28,16 @@ def mirror_line(mirror: pb.MirrorStatus) -> str:
     return ", ".join(
         filter(None, (mirror.url, lag if mirror.lag_commits or mirror.error else "up to date", mirror.error))
     )
+
+
+def daemon_line(daemon: pb.SharedStoreDaemon) -> str:
+    line = f"{daemon.name} at {daemon.address}: {daemon.role}"
+    if daemon.role == "down":
+        return f"{line} for {wording.duration(daemon.silent_ms)}"
+    if daemon.role == "standby":
+        return (
+            f"{line}, {wording.count(daemon.rows_behind, 'row')} behind"
+            if daemon.rows_behind
+            else f"{line}, up to date"
+        )
+    return line

@@ -79,6 +79,10 @@ class AdminService(Service, AdminServicer):
         with suppress(_ClientGone):
             await self._maintenance.check(self._caller(context), context.write)
 
+    @rpc(MaintenanceOperations.check_database)
+    async def CheckDatabase(self, request: pb.CheckDatabaseRequest, context: Context) -> pb.CheckDatabaseResponse:
+        return await self._maintenance.check_database(self._caller(context))
+
     @rpc(MaintenanceOperations.prune)
     async def Prune(self, request: pb.PruneRequest, context: Context) -> AsyncIterator[pb.PruneResponse]:
         reports = self._maintenance.prune(
@@ -92,8 +96,7 @@ class AdminService(Service, AdminServicer):
 
     @rpc(MaintenanceOperations.request_compaction)
     async def Compact(self, request: pb.CompactRequest, context: Context) -> pb.CompactResponse:
-        await self._maintenance.request_compaction(self._caller(context))
-        return pb.CompactResponse()
+        return await self._maintenance.request_compaction(self._caller(context))
 
     @rpc(TokenOperations.create)
     async def CreateToken(self, request: pb.CreateTokenRequest, context: Context) -> pb.CreateTokenResponse:

@@ -8,13 +8,13 @@ import shutil
 import struct
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import lmdb
 
-from chidori_journal.errors import Damaged, StoreUnavailable
+from chidori_journal.errors import StoreUnavailable
 from chidori_journal.storage.disk import sync
 from chidori_journal.storage.lmdb.database import Database
 from chidori_journal.storage.lmdb.environment import OpenFiles, open_files, why_commit_failed
@@ -24,6 +24,7 @@ from chidori_journal.storage.reserve import Reserve
 from chidori_journal.storage.segments import Row
 
 _POSITION = struct.Struct(">qqq")
+_POSITION_TABLE = "replica"
 _POSITION_KEY = b"position"
 # This file exists while the replica has writes that are not synced, and names the boot in which they were made.
 _UNSYNCED = "unsynced"
@@ -49,16 +50,14 @@ class _ReplicaDatabase(Database):
         super().__init__(folder, reserve, logs_changes=True)
         self._publish = publish
         self._fell_behind = fell_behind
-        self._position = Table(self.env, "replica")
+        self._position = Table(self.env, _POSITION_TABLE)
         self.every_table.append(self._position)
 
     def open_files(self, folder: Path) -> OpenFiles:
         return open_files(folder, is_synced=False)
 
     def position(self) -> ReplicaPosition | None:
-        with self.read() as txn:
-            stored = self._position.get(txn, _POSITION_KEY)
-        return ReplicaPosition(*_POSITION.unpack(stored)) if stored else None
+        return _position_in(self, self._position)
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
@@ -80,10 +79,7 @@ class _ReplicaDatabase(Database):
     def apply(self, rows: Iterable[Row], position: ReplicaPosition) -> None:
         try:
             with self.env.begin(write=True) as txn:
-                for name, key, stored in rows:
-                    if name not in self.tables.by_name:
-                        raise Damaged(f"the store has a table {name!r} that this chidorid does not know; upgrade it")
-                    self.tables.by_name[name].set_stored_value(txn, key, stored)
+                self.tables.set_stored_rows(txn, rows)
                 self._move_to(txn, position)
                 self.check_format(txn)
                 self.tables.take_changed()
@@ -154,3 +150,34 @@ class ReplicaStore(LmdbStore):
     @abstractmethod
     def _fell_behind(self, cause: str) -> None:
         """Take note that the replica lacks a commit which was published. No later commit may be published."""
+
+
+class ReplicaReader(LmdbStore):
+    """A replica that another process may be keeping up to date. It must only be read."""
+
+    def position(self) -> ReplicaPosition | None:
+        return _position_in(self._database, self._position)
+
+    def revision(self) -> int:
+        return position.revision if (position := self.position()) else 0
+
+    def stored_value(self, table: str, key: bytes) -> bytes | None:
+        with self._read() as txn:
+            return self._tables.by_name[table].stored_value(txn, key)
+
+    def _open(self, folder: Path, reserve: Reserve | None, logs_changes: bool) -> Database:
+        database = Database(folder)
+        self._position = Table(database.env, _POSITION_TABLE)
+        return database
+
+
+def forget_position(folder: Path) -> None:
+    """Make a copy of a replica into a store of its own. A copy of any other store stays as it is."""
+    with closing(open_files(folder)) as files, files.env.begin(write=True) as txn:
+        txn.drop(files.env.open_db(_POSITION_TABLE.encode(), txn=txn), delete=True)
+
+
+def _position_in(database: Database, table: Table) -> ReplicaPosition | None:
+    with database.read() as txn:
+        stored = table.get(txn, _POSITION_KEY)
+    return ReplicaPosition(*_POSITION.unpack(stored)) if stored else None

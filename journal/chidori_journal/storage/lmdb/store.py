@@ -32,7 +32,7 @@ from chidori_journal.storage.operations import (
 )
 from chidori_journal.storage.pruning import Member
 from chidori_journal.storage.reserve import Reserve
-from chidori_journal.storage.segments import ChangeLog
+from chidori_journal.storage.segments import ChangeLog, Row, in_batches
 from chidori_journal.storage.state_codec import decode_state
 from chidori_journal.storage.store import GarbageCollection, Inventory, Store, StoreReader
 
@@ -134,6 +134,18 @@ class LmdbStore(LmdbReader, Store):
     def rebuild(self, segments: Iterable[bytes]) -> bool:
         """Fill a new store from one generation of a mirror. Returns False if there was not even one whole batch."""
         return change_log.rebuild(self._database.env, self._tables, segments)
+
+    def stored_rows(self) -> Iterator[Row]:
+        """Yield every row as it is at one instant, with its checksum, in the order of tables' names and then keys."""
+        with _reporting_broken_structure(), self._read() as txn:
+            for name, table in sorted(self._tables.by_name.items()):
+                yield from ((name, key, stored) for key, stored in table.stored_rows(txn, b""))
+
+    def add_stored_rows(self, rows: Iterable[Row]) -> None:
+        """Fill a new store with the rows of another, which have their checksums already."""
+        for batch in in_batches(rows):
+            with self._database.write() as txn:
+                self._tables.set_stored_rows(txn, batch)
 
     def rewrite(self) -> Rewrite:
         """Prepare to move the store into a new file, which holds no trace of what has been deleted."""

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from itertools import takewhile
 from typing import TypeAlias, get_args
@@ -11,6 +11,7 @@ import lmdb
 
 from chidori_journal.errors import Damaged
 from chidori_journal.storage.operations import KeyValueTable
+from chidori_journal.storage.segments import Row
 
 Transaction: TypeAlias = "lmdb.Transaction[bytes]"
 
@@ -173,6 +174,13 @@ class Tables:
                 "run_spending",
             )
         ]
+
+    def set_stored_rows(self, txn: Transaction, rows: Iterable[Row]) -> None:
+        """Take over rows that have their checksums already."""
+        for name, key, stored in rows:
+            if name not in self.by_name:
+                raise Damaged(f"the store has a table {name!r} that this chidorid does not know; upgrade it")
+            self.by_name[name].set_stored_value(txn, key, stored)
 
     def take_changed(self) -> list[tuple[str, bytes]]:
         """Return the tables and keys that have changed since the last call. It is empty unless changes are tracked."""

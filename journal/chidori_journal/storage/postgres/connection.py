@@ -26,6 +26,8 @@ _DEFAULTS: dict[str, Any] = {
 _PASSING_ERRORS = ("08", "25", "40", "55", "57")
 _URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@]*")
 
+Session = psycopg.Connection[TupleRow]
+
 
 class Interrupted(StoreUnavailable):
     """The database did not answer a statement, or not with a lasting refusal. The statement may have taken effect."""
@@ -45,6 +47,7 @@ class Address:
                 "give a URL such as postgresql://user:password@host/database, "
                 "with any @, /, % or space in the password written as %40, %2F, %25 or %20"
             )
+        self.url = url
         self.parameters: dict[str, Any] = _DEFAULTS | parts
 
     def __str__(self) -> str:
@@ -64,7 +67,7 @@ class Connection:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self._connection: psycopg.Connection[TupleRow] | None = None
+        self._connection: Session | None = None
 
     def query(self, statement: LiteralString, parameters: Mapping[str, Any] | None = None) -> list[TupleRow]:
         """Return the rows of a statement. Raises `Interrupted`, or `StoreUnavailable` if it surely had no effect."""
@@ -73,7 +76,7 @@ class Connection:
             return cursor.fetchall() if cursor.rownumber is not None else []
 
     @contextmanager
-    def session(self) -> Iterator[psycopg.Connection[TupleRow]]:
+    def session(self) -> Iterator[Session]:
         """Give the driver's own connection. Errors in the block are raised as `query` raises them."""
         try:
             if self._connection is None:
@@ -85,6 +88,14 @@ class Connection:
             # The detail of an error may quote a row.
             cause = error.diag.message_primary or str(error).partition("\n")[0]
             raise (StoreUnavailable if is_lasting else Interrupted)(f"{self.address}: {cause}") from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[Session]:
+        """Give a session in a transaction. If this process freezes, the server soon ends that and frees its locks."""
+        with self.session() as session, session.transaction():
+            session.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            session.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+            yield session
 
     def close(self) -> None:
         if self._connection:

@@ -11,9 +11,9 @@ _ACQUIRE = """
     WITH acquired AS (
         UPDATE chidori.lease
         SET epoch = epoch + 1, holder = %(holder)s, expires_at = clock_timestamp() + make_interval(secs => %(seconds)s)
-        WHERE expires_at IS NULL OR holder = %(holder)s OR clock_timestamp() > greatest(
+        WHERE NOT is_loading AND (expires_at IS NULL OR holder = %(holder)s OR clock_timestamp() > greatest(
             expires_at, pg_postmaster_start_time() + make_interval(secs => %(seconds)s)
-        )
+        ))
         RETURNING epoch, revision
     ), ended AS (
         UPDATE chidori.epochs SET last_revision = acquired.revision

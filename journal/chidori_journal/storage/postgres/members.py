@@ -1,21 +1,35 @@
 """The daemons that share a store, as each describes itself there."""
 
 from dataclasses import asdict, dataclass, fields
+from typing import Any
 
 from psycopg.types.json import Jsonb
 
 from chidori_journal.storage.postgres.connection import Connection
 
 _REPORT = """
-    INSERT INTO chidori.members VALUES (%(id)s, %(member)s, %(revision)s, clock_timestamp())
-    ON CONFLICT (id) DO UPDATE SET member = excluded.member, revision = excluded.revision, seen_at = excluded.seen_at
+    INSERT INTO chidori.members VALUES (%(id)s, %(member)s, %(revision)s, clock_timestamp(), %(folder)s)
+    ON CONFLICT (id) DO UPDATE
+    SET member = excluded.member, revision = excluded.revision, seen_at = excluded.seen_at, folder = excluded.folder
 """
 _LIST = """
     SELECT id, member, coalesce(id = holder AND expires_at > clock_timestamp(), false), members.revision,
-        lease.revision, extract(epoch FROM clock_timestamp() - seen_at)::float
+        lease.revision, extract(epoch FROM clock_timestamp() - seen_at)::float, folder
     FROM chidori.members, (SELECT * FROM chidori.lease LIMIT 1) lease ORDER BY member ->> 'name', id
 """
-_FORGET = "DELETE FROM chidori.members WHERE seen_at < clock_timestamp() - interval '1 hour'"
+# A daemon has a new id after a reboot. One that has replaced stores is remembered for longer, as erasure must reach it.
+_FORGET = """
+    DELETE FROM chidori.members gone
+    WHERE clock_timestamp() - seen_at > CASE
+        WHEN EXISTS (
+            SELECT FROM chidori.members WHERE folder -> 'place' = gone.folder -> 'place' AND seen_at > gone.seen_at
+        ) THEN interval '10 seconds'
+        WHEN (folder -> 'has_replaced_stores')::boolean THEN interval '30 days'
+        ELSE interval '1 hour'
+    END
+"""
+
+SILENCE_S = 10  # A daemon reports each second, and counts as down after this long.
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +44,16 @@ class Member:
 
 
 @dataclass(frozen=True, slots=True)
+class Folder:
+    """A daemon's own folder, as far as erasure needs to know of it."""
+
+    place: str = ""  # This is the host's name and the path.
+    has_replaced_stores: bool = False
+    purge_id: int = 0  # This is the last purge that the daemon has carried out or has failed at.
+    purge_problem: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class MemberState:
     """What the database knows of a daemon, as of that daemon's last report."""
 
@@ -39,28 +63,39 @@ class MemberState:
     revision: int
     revisions_behind: int
     silent_s: float
+    folder: Folder
+
+    @property
+    def is_down(self) -> bool:
+        return self.silent_s > SILENCE_S
 
 
-def report(connection: Connection, member_id: str, member: Member, revision: int) -> None:
+def report(connection: Connection, member_id: str, member: Member, revision: int, folder: Folder) -> None:
     """Say that a daemon is alive, and that its replica needs no tombstone up to `revision`."""
-    connection.query(_REPORT, {"id": member_id, "member": Jsonb(asdict(member)), "revision": revision})
+    described = {"member": Jsonb(asdict(member)), "folder": Jsonb(asdict(folder))}
+    connection.query(_REPORT, {"id": member_id, "revision": revision, **described})
 
 
 def list_members(connection: Connection) -> list[MemberState]:
-    known = {each.name for each in fields(Member)}  # A daemon of a later release may say more.
     return [
         MemberState(
             member_id,
-            Member(**{key: value for key, value in member.items() if key in known}),
+            Member(**_only_known(Member, member)),
             is_active,
             revision,
             newest - revision,
             silent_s,
+            Folder(**_only_known(Folder, folder)),
         )
-        for member_id, member, is_active, revision, newest, silent_s in connection.query(_LIST)
+        for member_id, member, is_active, revision, newest, silent_s, folder in connection.query(_LIST)
     ]
 
 
 def forget_silent(connection: Connection) -> None:
-    """Stop keeping tombstones for daemons that have long been gone. One that comes back copies the store again."""
+    """Forget the daemons that have long been gone. One that comes back may have to copy the store again."""
     connection.query(_FORGET)
+
+
+def _only_known(shape: type[Member | Folder], said: dict[str, Any]) -> dict[str, Any]:
+    """A daemon of a later release may say more."""
+    return {each.name: said[each.name] for each in fields(shape) if each.name in said}

@@ -30,19 +30,24 @@ _PAGE = """
     SELECT
         lease.revision,
         lease.compacted,
+        lease.purge_id,
         (SELECT id FROM chidori.epochs WHERE epoch = lease.epoch),
         (SELECT coalesce(last_revision, lease.revision) FROM chidori.epochs WHERE id = %(epoch_id)s),
         page.revision, page.table_name, page.key, page.value
     FROM (SELECT * FROM chidori.lease LIMIT 1) lease LEFT JOIN page ON coalesce(page.bytes_before, 0) < %(bytes)s
     ORDER BY page.revision
 """
+# A copy of the table that is being made in the order of revisions needs every later tombstone.
 _MARK_COMPACTED = """
     UPDATE chidori.lease SET compacted = seen.revision
     FROM (
         SELECT max(revision) AS revision FROM chidori.rows
-        WHERE value IS NULL AND revision <= coalesce(%(up_to)s::bigint, (SELECT min(revision) FROM chidori.members))
+        WHERE value IS NULL AND revision <= coalesce(%(up_to)s::bigint, (
+            SELECT min(revision) FROM chidori.members WHERE seen_at > clock_timestamp() - interval '1 hour'
+        ))
     ) seen
     WHERE seen.revision > compacted
+        AND NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'chidori' AND starts_with(tablename, 'staged_rewrite'))
 """
 # A commit locks its rows in another order. Waiting for one could deadlock, and hold up the lease's renewal.
 _DELETE_TOMBSTONES = """
@@ -69,6 +74,7 @@ class Page:
     rows: list[Row]
     position: ReplicaPosition  # The replica is here once it has taken them in.
     newest_revision: int
+    purge_id: int  # This is new after each erasure.
 
     @property
     def is_last(self) -> bool:
@@ -115,15 +121,15 @@ def read_page(connection: Connection, position: ReplicaPosition | None) -> Page:
     """
     after, epoch_id = (position.revision, position.epoch_id) if position else (0, 0)
     found = connection.query(_PAGE, {"after": after, "epoch_id": epoch_id, "rows": _PAGE_ROWS, "bytes": _PAGE_BYTES})
-    newest, compacted, newest_epoch_id, last_in_own_epoch = found[0][:4]
+    newest, compacted, purge_id, newest_epoch_id, last_in_own_epoch = found[0][:5]
     if position and position.deletions > (last_in_own_epoch or 0):
         raise ReplicaAhead(f"{connection.address} lacks commits that this daemon has seen")
     if position and position.deletions < compacted:
         raise ReplicaOutdated("the replica has missed deletions")
     rows = [(name, key, value) for *_, name, key, value in found if name is not None]
-    revision = found[-1][4] if rows else newest
+    revision = found[-1][5] if rows else newest
     deletions = max(revision, position.deletions if position else newest)
-    return Page(rows, ReplicaPosition(newest_epoch_id or 0, revision, deletions), newest)
+    return Page(rows, ReplicaPosition(newest_epoch_id or 0, revision, deletions), newest, purge_id)
 
 
 def compact(connection: Connection, *, up_to: int | None = None) -> bool:

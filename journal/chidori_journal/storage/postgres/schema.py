@@ -13,21 +13,54 @@ _DANGERS = {
     "fsync": "a power cut could destroy the database",
     "synchronous_commit": "a crash could lose results that agents have been given",
 }
+_HAS_TABLES = "SELECT FROM pg_tables WHERE schemaname = 'chidori' AND tablename = 'schema_version'"
+_IS_ALLOWED = """
+    SELECT quote_ident(current_user), coalesce(
+        (SELECT has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE')
+            FROM pg_namespace WHERE nspname = 'chidori'),
+        has_database_privilege(current_database(), 'CREATE')
+    )
+"""
+_REPLICATES_ASYNCHRONOUSLY = """
+    SELECT FROM pg_stat_replication
+    WHERE current_setting('synchronous_standby_names') = '' OR current_setting('synchronous_commit') = 'local'
+"""
 
 
 def prepare(connection: Connection) -> None:
     """Create the tables if they are missing. Raises `Invalid` if this release cannot safely use the database."""
-    if found := unsafe_settings(connection):
-        raise Invalid(found[0])
-    with connection.session() as session, session.transaction():
-        session.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-        session.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+    check(connection)
+    with connection.transaction() as session:
         session.execute("SELECT pg_advisory_xact_lock(%s)", [_CREATION_LOCK])  # Two daemons may start together.
-        tables = session.execute("SELECT FROM pg_tables WHERE schemaname = 'chidori' AND tablename = 'schema_version'")
-        if not tables.rowcount:
+        if not session.execute(_HAS_TABLES).rowcount:
+            # With IF NOT EXISTS, this would need the right to create schemas even if it had nothing to do.
+            if not session.execute("SELECT FROM pg_namespace WHERE nspname = 'chidori'").rowcount:
+                session.execute("CREATE SCHEMA chidori")
             session.execute(files(__package__).joinpath("schema.sql").read_bytes())
             session.execute("INSERT INTO chidori.schema_version VALUES (%s)", [SCHEMA_VERSION])
-        [(version,)] = session.execute("SELECT version FROM chidori.schema_version")
+    _check_version(connection)
+
+
+def check(connection: Connection) -> None:
+    """Raise what `prepare` would, and change nothing."""
+    if found := unsafe_settings(connection):
+        raise Invalid(found[0])
+    [(role, is_allowed)] = connection.query(_IS_ALLOWED)
+    if not is_allowed:
+        raise Invalid(
+            f"the role {role} may not keep tables in {connection.address}; give it a schema of its own there, "
+            f"with CREATE SCHEMA chidori AUTHORIZATION {role}"
+        )
+    if exists(connection):
+        _check_version(connection)
+
+
+def exists(connection: Connection) -> bool:
+    return bool(connection.query(_HAS_TABLES))
+
+
+def _check_version(connection: Connection) -> None:
+    [(version,)] = connection.query("SELECT version FROM chidori.schema_version")
     if version > SCHEMA_VERSION:
         raise Invalid(
             f"{connection.address} has schema {version}, and this chidorid reads up to {SCHEMA_VERSION}; upgrade it"
@@ -52,6 +85,16 @@ def unsafe_settings(connection: Connection) -> list[str]:
             "set its pool_mode to transaction or session, or connect to the database directly"
         )
     return found
+
+
+def risky_settings(connection: Connection) -> list[str]:
+    """Return a sentence for each setting that keeps the promises only for as long as this one server lasts."""
+    if not connection.query(_REPLICATES_ASYNCHRONOUSLY):
+        return []
+    return [
+        f"{connection.address} does not wait for its replicas, so a failover of the database can lose commits; "
+        "set synchronous_standby_names, and synchronous_commit to on"
+    ]
 
 
 def _has_transactions(connection: Connection) -> bool:

@@ -1,5 +1,3 @@
-CREATE SCHEMA IF NOT EXISTS chidori;
-
 CREATE TABLE chidori.schema_version (version integer NOT NULL);
 
 -- The rows of the store's tables, in the format that the LMDB store has. Each value begins with its checksum. A large
@@ -12,6 +10,8 @@ CREATE TABLE chidori.rows (
     PRIMARY KEY (table_name, key)
 );
 ALTER TABLE chidori.rows ALTER value SET STORAGE EXTERNAL;  -- Chunks are compressed already.
+-- The planner's statistics would keep samples of rows that have been erased.
+ALTER TABLE chidori.rows ALTER key SET STATISTICS 0, ALTER value SET STATISTICS 0;
 CREATE UNIQUE INDEX rows_by_revision ON chidori.rows (revision);
 CREATE INDEX tombstones ON chidori.rows (revision) WHERE value IS NULL;
 
@@ -25,7 +25,9 @@ CREATE TABLE chidori.lease (
     expires_at timestamptz,  -- NULL means that the holder has released it.
     revision bigint NOT NULL DEFAULT 0,  -- The newest revision.
     last_commit bigint NOT NULL DEFAULT 0,  -- The random id of the commit that made it.
-    compacted bigint NOT NULL DEFAULT 0  -- Tombstones up to this revision may be gone.
+    compacted bigint NOT NULL DEFAULT 0,  -- Tombstones up to this revision may be gone.
+    purge_id bigint NOT NULL DEFAULT 0,  -- When this changes, each daemon removes deleted data from its own files.
+    is_loading boolean NOT NULL DEFAULT false  -- A store is being copied in, and no daemon may take the lease.
 );
 INSERT INTO chidori.lease DEFAULT VALUES;
 
@@ -44,7 +46,15 @@ CREATE TABLE chidori.members (
     id text PRIMARY KEY,
     member jsonb NOT NULL,
     revision bigint NOT NULL,  -- Its replica needs no tombstone up to this revision.
-    seen_at timestamptz NOT NULL
+    seen_at timestamptz NOT NULL,
+    folder jsonb NOT NULL  -- What its own folder holds.
+);
+
+-- The local store that `chidorictl migrate` has copied here, if any. This table has at most one row.
+CREATE TABLE chidori.migration (
+    store_id text NOT NULL,
+    source_digest text NOT NULL,  -- By this, a daemon can tell whether that store has changed since.
+    revision bigint  -- It is set when the copy is whole.
 );
 
 -- Stores the rows, and returns true, if the caller still has the lease and has seen every revision. It is safe to call

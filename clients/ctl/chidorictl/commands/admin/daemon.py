@@ -13,7 +13,7 @@ from chidorictl.daemon_control import own_daemon, require_valid_config, stop_dae
 from chidorictl.exits import Exit
 from chidorictl.remote import remote
 from chidorictl.views.output import show, show_json
-from chidorictl.views.service import limit_line, mirror_line, receiver_line
+from chidorictl.views.service import daemon_line, limit_line, mirror_line, receiver_line
 
 app = typer.Typer(help="Start, stop and inspect the daemon.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -76,7 +76,10 @@ def status(json: Json = False) -> Exit:
             fields = {name: value for name, value in fields.items() if name not in _ONLY_IF_ACTIVE}
             fields |= {"forwards_to": found.active_address or None, "waiting": found.forwarding_error or None}
         fields["mirror"] = mirror_line(found.mirror) if found.HasField("mirror") else None
-        rows = [*fields.items(), *(("limit", limit_line(each)) for each in found.limits)]
+        fields["shared_store"] = None
+        fields["database"] = found.shared_store.database or None
+        rows = [*fields.items(), *(("daemon", daemon_line(each)) for each in found.shared_store.daemons)]
+        rows += [("limit", limit_line(each)) for each in found.limits]
         rows += [("notify", receiver_line(each)) for each in found.receivers]
         show("\n".join(["running", *(f"{name:<12}{value}" for name, value in rows if value is not None)]))
     return Exit.FAILURE if found.mirror.stopped else Exit.SUCCESS

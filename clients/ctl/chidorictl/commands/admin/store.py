@@ -1,4 +1,4 @@
-"""Commands that back up, restore, check and shrink the store."""
+"""Commands that back up, restore, migrate, check and shrink the store."""
 
 import fcntl
 import os
@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,7 @@ from typer import Argument, Option
 from chidori_client.errors import ChidoriError
 from chidori_client.tooling import Daemon
 from chidori_common.store_checks import CRASH_SIGNALS, CRASHED_CHECK, REPLACED_STORES, UNCLEARED_MARK
+from chidori_common.views import wording
 from chidori_proto.v1 import admin_pb2 as pb
 from chidorictl.arguments.options import Json, text
 from chidorictl.daemon_control import restart_in_place, stop_daemon
@@ -26,6 +28,30 @@ from chidorictl.views.output import say, show, show_json, show_table
 
 _PROGRESS_EVERY_S = 1
 _DRAFT_PREFIX = ".chidori-backup-"
+
+_Database = Annotated[
+    str,
+    Option(
+        "--to",
+        metavar="URL",
+        callback=text,
+        help="A PostgreSQL database, or - to read its URL from standard input. The default is [store] of the config.",
+    ),
+]
+
+
+@dataclass(slots=True)
+class _Outcome:
+    """What a check, a restore or a migration has reported."""
+
+    problems: list[tuple[str, str]] = field(default_factory=list)  # each with its run's id, if it has one
+    advice: str = "`chidorictl restore` a copy, or `chidorictl delete` the damaged runs"
+    result: dict[str, Any] = field(default_factory=dict)
+
+    def require_sound(self, what: str, consequence: str) -> None:
+        if self.problems:
+            names = ", ".join(dict.fromkeys(run_id or problem for run_id, problem in self.problems))
+            raise ChidoriError(f"{what} is damaged ({names[:300]}), so {consequence}")
 
 
 class _Progress:
@@ -48,7 +74,7 @@ def backup(
     # The finished copy is renamed to FILE, which must not replace a device, a pipe or the store itself.
     if os.path.exists(file) and not file.is_file():
         raise UsageError(f"{file} is not a regular file; name the file to write")
-    if file.resolve().parent == (Daemon().home / "store").resolve():
+    if file.resolve().parent in ((Daemon().home / name).resolve() for name in ("store", "replica")):
         raise UsageError(f"{file} is inside the store; name a file elsewhere")
     progress, size = _Progress(), 0
     try:
@@ -78,60 +104,80 @@ def backup(
 def restore(
     file: Annotated[Path | None, Argument(metavar="[FILE]", help="A backup.")] = None,
     mirror: Annotated[str, Option("--from", metavar="URL", callback=text, help="A mirror, rather than a backup.")] = "",
+    to: _Database = "",
     json: Json = False,
 ) -> None:
     """Check a copy, and then replace the store with it. The old one is kept, as store.replaced-*."""
     if bool(file) == bool(mirror):
         raise UsageError("give either a FILE or --from URL")
     own = Daemon()
-    if own.named_address and not _is_ours_and_down(own):
+    if own.named_address and not to and not _is_ours_and_down(own):
         raise ChidoriError(
             "CHIDORI_ADDR names a daemon that is not yours to restart; stop it, and restore on its host with "
             "CHIDORI_HOME naming its folder"
         )
     action = ("backup", str(own.home), str(file)) if file else ("mirror", str(own.home), mirror)
-    if problems := _problems(_offline(*action)):
-        names = ", ".join(dict.fromkeys(run_id or what for run_id, what in problems))
-        raise ChidoriError(f"the copy is damaged ({names[:300]}), so nothing was replaced; restore another")
-    if own.find():
-        restart_in_place(own)
-    else:
-        stop_daemon(own)
+    outcome = _outcome(_offline(*action, url=_url(to)))
+    outcome.require_sound("the copy", "nothing was replaced; restore another")
+    database = outcome.result.get("database")  # Its daemons start again by themselves.
+    if not database:
+        restart_in_place(own) if own.find() else stop_daemon(own)
     note = "its unfinished runs wait in `chidorictl inbox` until you resume them"
     if json:
-        show_json({"restored": True, "home": str(own.home)})
+        show_json({"restored": True, "home": str(own.home), **outcome.result})
     else:
-        show(f"restored; {note}")
+        show(f"restored into {database}; {note}" if database else f"restored; {note}")
+
+
+def migrate(to: _Database = "", json: Json = False) -> None:
+    """Copy the stopped daemon's store to PostgreSQL, and check the copy. If this is interrupted, run it again."""
+    outcome = _outcome(_offline("migrate", str(Daemon().home), url=_url(to)))
+    outcome.require_sound("the store", "nothing was copied; restore a backup, or delete the damaged runs")
+    result = outcome.result
+    if json:
+        show_json(result)
+        return
+    runs = wording.count(result["runs"], "run")
+    show(
+        f"copied {runs} to {result['database']}" if result["copied"] else f"{result['database']} has this store already"
+    )
+    say("put its URL into [store] of the daemon's config, and start the daemon")
 
 
 def fsck(json: Json = False) -> Exit:
     """Check every checksum, range and reference in the store, and name the damaged runs."""
     own = Daemon()
-    if (own.named_address and not _is_ours_and_down(own)) or own.find() or not (own.home / "store").exists():
+    has_own, has_replica = (own.home / "store").exists(), (own.home / "replica").exists()
+    if (own.named_address and not _is_ours_and_down(own)) or own.find() or not (has_own or has_replica):
         reports = (
-            {field.name: value for field, value in each.ListFields()}
+            {described.name: value for described, value in each.ListFields()}
             for each in remote().admin.Check(pb.CheckRequest())
         )
-        problems = _problems(reports)
+        outcome = _outcome(reports)
     else:  # The store is checked without the daemon, since damage may be why that is not running.
-        problems = _problems(_offline("check", str(own.home)))
+        outcome = _outcome(_offline("check" if has_own else "check-database", str(own.home)))
+    problems = outcome.problems
     if json:
         damaged = sorted({run_id for run_id, _ in problems if run_id})
         listed = [{"run_id": run_id or None, "problem": what} for run_id, what in problems]
         show_json({"ok": not problems, "damaged_runs": damaged, "problems": listed})
     elif problems:
         show_table(("RUN", "PROBLEM"), problems)
-        say("`chidorictl restore` a copy, or `chidorictl delete` the damaged runs")
+        say(outcome.advice)
     else:
         show("the store is sound")
     return Exit.FAILURE if problems else Exit.SUCCESS
 
 
 def compact(json: Json = False) -> None:
-    """Give the disk space of deleted runs back. This restarts the daemon."""
-    before = remote().admin.Status(pb.StatusRequest()).store_bytes
-    own, after = Daemon(), None
-    if own.named_address:
+    """Give the disk space of deleted runs back. With a local store, this restarts the daemon."""
+    status = remote().admin.Status(pb.StatusRequest())
+    own, before, after = Daemon(), status.store_bytes, None
+    if status.HasField("shared_store"):
+        if problems := remote().admin.Compact(pb.CompactRequest()).problems:
+            raise ChidoriError(f"the compaction is incomplete: {'; '.join(problems)}")
+        after = remote().admin.Status(pb.StatusRequest()).store_bytes
+    elif own.named_address:
         remote().admin.Compact(pb.CompactRequest())
     else:
         # The old file is held open, so that the new one cannot reuse its inode number.
@@ -171,10 +217,21 @@ def _is_ours_and_down(own: Daemon) -> bool:
     return own.named_address.startswith(f"unix://{own.home}/") and not own.find()
 
 
-def _offline(*arguments: str) -> Iterator[dict[str, Any]]:
+def _url(given: str) -> str:
+    url = (sys.stdin.readline() if given == "-" else given).strip()
+    if given and not url:
+        raise UsageError("--to has no URL; with `--to -`, give it on standard input")
+    return url
+
+
+def _offline(*arguments: str, url: str = "") -> Iterator[dict[str, Any]]:
     """Run the daemon's offline tool in a process of its own, which a damaged store may crash. Yield its reports."""
     argv = [sys.executable, "-P", "-m", "chidorid.maintenance.offline", *arguments]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as process:
+        assert process.stdin
+        with suppress(BrokenPipeError):  # The pipe stays open, so the process can tell if this one is killed.
+            os.write(process.stdin.fileno(), f"{url}\n".encode())
         for report in map(orjson.loads, process.stdout or ()):
             if report.get("finished"):
                 return
@@ -186,19 +243,23 @@ def _offline(*arguments: str) -> Iterator[dict[str, Any]]:
     yield {"problem": CRASHED_CHECK}
 
 
-def _problems(reports: Iterable[dict[str, Any]]) -> list[tuple[str, str]]:
-    """Show a check's progress, and return the problems that it reports, each as a run id and a description."""
-    progress, problems = _Progress(), []
+def _outcome(reports: Iterable[dict[str, Any]]) -> _Outcome:
+    """Show the progress that is reported, and return the rest."""
+    progress, outcome = _Progress(), _Outcome()
     try:
         for report in reports:
             if "problem" in report:
-                problems.append((report.get("run_id", ""), report["problem"]))
+                outcome.problems.append((report.get("run_id", ""), report["problem"]))
+            elif "advice" in report:
+                outcome.advice = report["advice"]
+            elif "result" in report:
+                outcome.result = report["result"]
             else:
                 progress(report["step"], report.get("done", 0), report.get("total", 0))
     except ChidoriError:
-        if not problems:
+        if not outcome.problems:
             raise
-    return problems
+    return outcome
 
 
-COMMANDS = (backup, restore, fsck, compact)
+COMMANDS = (backup, restore, migrate, fsck, compact)

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/admin.proto.
  */
 export const file_chidori_proto_v1_admin: GenFile = /*@__PURE__*/
-  fileDesc("ChxjaGlkb3JpX3Byb3RvL3YxL2FkbWluLnByb3RvEgpjaGlkb3JpLnYxIh4KDVN0YXR1c1JlcXVlc3QSDQoFbG9jYWwYASABKAgimgMKDlN0YXR1c1Jlc3BvbnNlEgsKA3BpZBgBIAEoDRIPCgdhZGRyZXNzGAIgASgJEg8KB3ZlcnNpb24YAyABKAkSDAoEaG9tZRgEIAEoCRIVCg1zdGFydGVkX2F0X21zGAUgASgEEg4KBmxlYXNlcxgGIAEoDRITCgtzdG9yZV9ieXRlcxgHIAEoBBIRCglwcm92aWRlcnMYCCADKAkSEwoLc3RvcmVfZXJyb3IYCSABKAkSEwoLdGNwX2FkZHJlc3MYCiABKAkSKAoGbWlycm9yGAsgASgLMhguY2hpZG9yaS52MS5NaXJyb3JTdGF0dXMSLQoJcmVjZWl2ZXJzGBQgAygLMhouY2hpZG9yaS52MS5SZWNlaXZlclN0YXR1cxInCgZsaW1pdHMYFSADKAsyFy5jaGlkb3JpLnYxLkxpbWl0U3RhdHVzEhAKCGh0dHBfdXJsGBYgASgJEgwKBHJvbGUYHiABKAkSFgoOYWN0aXZlX2FkZHJlc3MYHyABKAkSGAoQZm9yd2FyZGluZ19lcnJvchggIAEoCSIZChdDcmVhdGVTaWduSW5MaW5rUmVxdWVzdCInChhDcmVhdGVTaWduSW5MaW5rUmVzcG9uc2USCwoDdXJsGAEgASgJIlYKDlJlY2VpdmVyU3RhdHVzEg4KBm9yaWdpbhgBIAEoCRIPCgdwZW5kaW5nGAIgASgEEhQKDG9sZGVzdF9hdF9tcxgDIAEoBBINCgVlcnJvchgEIAEoCSLNAQoLTGltaXRTdGF0dXMSDAoEbmFtZRgBIAEoCRIRCglpbl9mbGlnaHQYAiABKA0SDwoHd2FpdGluZxgDIAEoDRIQCghyZXF1ZXN0cxgEIAEoBBIOCgZ0b2tlbnMYBSABKAQSGgoScGF1c2VkX3VudGlsX2F0X21zGAYgASgEEhYKDm1heF9jb25jdXJyZW50GAcgASgEEhsKE3JlcXVlc3RzX3Blcl9taW51dGUYCCABKAQSGQoRdG9rZW5zX3Blcl9taW51dGUYCSABKAQiYAoMTWlycm9yU3RhdHVzEgsKA3VybBgBIAEoCRITCgtsYWdfY29tbWl0cxgCIAEoBBIOCgZsYWdfbXMYAyABKAQSDQoFZXJyb3IYBCABKAkSDwoHc3RvcHBlZBgFIAEoCCIPCg1SZWxvYWRSZXF1ZXN0IicKDlJlbG9hZFJlc3BvbnNlEhUKDW5lZWRzX3Jlc3RhcnQYASADKAkiEwoRTGlzdExlYXNlc1JlcXVlc3QiMwoSTGlzdExlYXNlc1Jlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1biIkChJSZXZva2VMZWFzZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIjMKE1Jldm9rZUxlYXNlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4iDwoNQmFja3VwUmVxdWVzdCIsCg5CYWNrdXBSZXNwb25zZRIMCgRkYXRhGAEgASgMEgwKBHNpemUYAiABKAQiDgoMQ2hlY2tSZXF1ZXN0IlsKDUNoZWNrUmVzcG9uc2USDwoHcHJvYmxlbRgBIAEoCRIOCgZydW5faWQYAiABKAkSDAoEc3RlcBgDIAEoCRIMCgRkb25lGAQgASgEEg0KBXRvdGFsGAUgASgEIlMKDFBydW5lUmVxdWVzdBIXCg1vbGRlcl90aGFuX21zGAEgASgESAASEAoGcnVuX2lkGAIgASgJSAASDwoHZHJ5X3J1bhgDIAEoCEIHCgV3aGljaCKAAQoNUHJ1bmVSZXNwb25zZRIPCgdkZWxldGVkGAEgAygJEjEKBGtlcHQYAiADKAsyIy5jaGlkb3JpLnYxLlBydW5lUmVzcG9uc2UuS2VwdEVudHJ5GisKCUtlcHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIhAKDkNvbXBhY3RSZXF1ZXN0IhEKD0NvbXBhY3RSZXNwb25zZSKUAQoQU2VuZFRyYWNlUmVxdWVzdBIOCgZydW5faWQYASABKAkSPgoJdmFyaWFibGVzGAIgAygLMisuY2hpZG9yaS52MS5TZW5kVHJhY2VSZXF1ZXN0LlZhcmlhYmxlc0VudHJ5GjAKDlZhcmlhYmxlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNAoRU2VuZFRyYWNlUmVzcG9uc2USDQoFc3BhbnMYASABKAQSEAoIdHJhY2VfaWQYAiABKAkiEAoOU2FuZGJveFJlcXVlc3QiMwoPU2FuZGJveFJlc3BvbnNlEg4KBmxheWVycxgBIAMoCRIQCghwcm9ibGVtcxgCIAMoCSI6CgVUb2tlbhIMCgRuYW1lGAEgASgJEgwKBHJvbGUYAiABKAkSFQoNY3JlYXRlZF9hdF9tcxgDIAEoBCI2ChJDcmVhdGVUb2tlblJlcXVlc3QSIAoFdG9rZW4YASABKAsyES5jaGlkb3JpLnYxLlRva2VuIiUKE0NyZWF0ZVRva2VuUmVzcG9uc2USDgoGc2VjcmV0GAEgASgJIhMKEUxpc3RUb2tlbnNSZXF1ZXN0IjcKEkxpc3RUb2tlbnNSZXNwb25zZRIhCgZ0b2tlbnMYASADKAsyES5jaGlkb3JpLnYxLlRva2VuIiIKElJldm9rZVRva2VuUmVxdWVzdBIMCgRuYW1lGAEgASgJIhUKE1Jldm9rZVRva2VuUmVzcG9uc2UiEwoRTGlzdFF1ZXVlc1JlcXVlc3QiNwoSTGlzdFF1ZXVlc1Jlc3BvbnNlEiEKBnF1ZXVlcxgBIAMoCzIRLmNoaWRvcmkudjEuUXVldWUinAEKBVF1ZXVlEgwKBG5hbWUYASABKAkSDQoFZGVwdGgYAiABKAQSDwoHcnVubmluZxgDIAEoBBITCgtjb25jdXJyZW5jeRgEIAEoBBIWCg5vbGRlc3Rfd2FpdF9tcxgFIAEoBBIPCgdkZWxheWVkGAYgASgEEhQKDHdhaXRpbmdfa2V5cxgHIAEoBBIRCgltYXhfZGVwdGgYCCABKAQy1AgKBUFkbWluEj8KBlN0YXR1cxIZLmNoaWRvcmkudjEuU3RhdHVzUmVxdWVzdBoaLmNoaWRvcmkudjEuU3RhdHVzUmVzcG9uc2USXQoQQ3JlYXRlU2lnbkluTGluaxIjLmNoaWRvcmkudjEuQ3JlYXRlU2lnbkluTGlua1JlcXVlc3QaJC5jaGlkb3JpLnYxLkNyZWF0ZVNpZ25JbkxpbmtSZXNwb25zZRJCCgdTYW5kYm94EhouY2hpZG9yaS52MS5TYW5kYm94UmVxdWVzdBobLmNoaWRvcmkudjEuU2FuZGJveFJlc3BvbnNlEj8KBlJlbG9hZBIZLmNoaWRvcmkudjEuUmVsb2FkUmVxdWVzdBoaLmNoaWRvcmkudjEuUmVsb2FkUmVzcG9uc2USSwoKTGlzdExlYXNlcxIdLmNoaWRvcmkudjEuTGlzdExlYXNlc1JlcXVlc3QaHi5jaGlkb3JpLnYxLkxpc3RMZWFzZXNSZXNwb25zZRJLCgpMaXN0UXVldWVzEh0uY2hpZG9yaS52MS5MaXN0UXVldWVzUmVxdWVzdBoeLmNoaWRvcmkudjEuTGlzdFF1ZXVlc1Jlc3BvbnNlEk4KC1Jldm9rZUxlYXNlEh4uY2hpZG9yaS52MS5SZXZva2VMZWFzZVJlcXVlc3QaHy5jaGlkb3JpLnYxLlJldm9rZUxlYXNlUmVzcG9uc2USQQoGQmFja3VwEhkuY2hpZG9yaS52MS5CYWNrdXBSZXF1ZXN0GhouY2hpZG9yaS52MS5CYWNrdXBSZXNwb25zZTABEj4KBUNoZWNrEhguY2hpZG9yaS52MS5DaGVja1JlcXVlc3QaGS5jaGlkb3JpLnYxLkNoZWNrUmVzcG9uc2UwARI+CgVQcnVuZRIYLmNoaWRvcmkudjEuUHJ1bmVSZXF1ZXN0GhkuY2hpZG9yaS52MS5QcnVuZVJlc3BvbnNlMAESQgoHQ29tcGFjdBIaLmNoaWRvcmkudjEuQ29tcGFjdFJlcXVlc3QaGy5jaGlkb3JpLnYxLkNvbXBhY3RSZXNwb25zZRJICglTZW5kVHJhY2USHC5jaGlkb3JpLnYxLlNlbmRUcmFjZVJlcXVlc3QaHS5jaGlkb3JpLnYxLlNlbmRUcmFjZVJlc3BvbnNlEk4KC0NyZWF0ZVRva2VuEh4uY2hpZG9yaS52MS5DcmVhdGVUb2tlblJlcXVlc3QaHy5jaGlkb3JpLnYxLkNyZWF0ZVRva2VuUmVzcG9uc2USSwoKTGlzdFRva2VucxIdLmNoaWRvcmkudjEuTGlzdFRva2Vuc1JlcXVlc3QaHi5jaGlkb3JpLnYxLkxpc3RUb2tlbnNSZXNwb25zZRJOCgtSZXZva2VUb2tlbhIeLmNoaWRvcmkudjEuUmV2b2tlVG9rZW5SZXF1ZXN0Gh8uY2hpZG9yaS52MS5SZXZva2VUb2tlblJlc3BvbnNlYgZwcm90bzM", [file_chidori_proto_v1_runs]);
+  fileDesc("ChxjaGlkb3JpX3Byb3RvL3YxL2FkbWluLnByb3RvEgpjaGlkb3JpLnYxIh4KDVN0YXR1c1JlcXVlc3QSDQoFbG9jYWwYASABKAgizwMKDlN0YXR1c1Jlc3BvbnNlEgsKA3BpZBgBIAEoDRIPCgdhZGRyZXNzGAIgASgJEg8KB3ZlcnNpb24YAyABKAkSDAoEaG9tZRgEIAEoCRIVCg1zdGFydGVkX2F0X21zGAUgASgEEg4KBmxlYXNlcxgGIAEoDRITCgtzdG9yZV9ieXRlcxgHIAEoBBIRCglwcm92aWRlcnMYCCADKAkSEwoLc3RvcmVfZXJyb3IYCSABKAkSEwoLdGNwX2FkZHJlc3MYCiABKAkSKAoGbWlycm9yGAsgASgLMhguY2hpZG9yaS52MS5NaXJyb3JTdGF0dXMSMwoMc2hhcmVkX3N0b3JlGAwgASgLMh0uY2hpZG9yaS52MS5TaGFyZWRTdG9yZVN0YXR1cxItCglyZWNlaXZlcnMYFCADKAsyGi5jaGlkb3JpLnYxLlJlY2VpdmVyU3RhdHVzEicKBmxpbWl0cxgVIAMoCzIXLmNoaWRvcmkudjEuTGltaXRTdGF0dXMSEAoIaHR0cF91cmwYFiABKAkSDAoEcm9sZRgeIAEoCRIWCg5hY3RpdmVfYWRkcmVzcxgfIAEoCRIYChBmb3J3YXJkaW5nX2Vycm9yGCAgASgJIhkKF0NyZWF0ZVNpZ25JbkxpbmtSZXF1ZXN0IicKGENyZWF0ZVNpZ25JbkxpbmtSZXNwb25zZRILCgN1cmwYASABKAkiVgoOUmVjZWl2ZXJTdGF0dXMSDgoGb3JpZ2luGAEgASgJEg8KB3BlbmRpbmcYAiABKAQSFAoMb2xkZXN0X2F0X21zGAMgASgEEg0KBWVycm9yGAQgASgJIs0BCgtMaW1pdFN0YXR1cxIMCgRuYW1lGAEgASgJEhEKCWluX2ZsaWdodBgCIAEoDRIPCgd3YWl0aW5nGAMgASgNEhAKCHJlcXVlc3RzGAQgASgEEg4KBnRva2VucxgFIAEoBBIaChJwYXVzZWRfdW50aWxfYXRfbXMYBiABKAQSFgoObWF4X2NvbmN1cnJlbnQYByABKAQSGwoTcmVxdWVzdHNfcGVyX21pbnV0ZRgIIAEoBBIZChF0b2tlbnNfcGVyX21pbnV0ZRgJIAEoBCJgCgxNaXJyb3JTdGF0dXMSCwoDdXJsGAEgASgJEhMKC2xhZ19jb21taXRzGAIgASgEEg4KBmxhZ19tcxgDIAEoBBINCgVlcnJvchgEIAEoCRIPCgdzdG9wcGVkGAUgASgIIlUKEVNoYXJlZFN0b3JlU3RhdHVzEhAKCGRhdGFiYXNlGAEgASgJEi4KB2RhZW1vbnMYAiADKAsyHS5jaGlkb3JpLnYxLlNoYXJlZFN0b3JlRGFlbW9uImgKEVNoYXJlZFN0b3JlRGFlbW9uEgwKBG5hbWUYASABKAkSDwoHYWRkcmVzcxgCIAEoCRIMCgRyb2xlGAMgASgJEhMKC3Jvd3NfYmVoaW5kGAQgASgEEhEKCXNpbGVudF9tcxgFIAEoBCIWChRDaGVja0RhdGFiYXNlUmVxdWVzdCI7ChVDaGVja0RhdGFiYXNlUmVzcG9uc2USEAoIcHJvYmxlbXMYASADKAkSEAoId2FybmluZ3MYAiADKAkiDwoNUmVsb2FkUmVxdWVzdCInCg5SZWxvYWRSZXNwb25zZRIVCg1uZWVkc19yZXN0YXJ0GAEgAygJIhMKEUxpc3RMZWFzZXNSZXF1ZXN0IjMKEkxpc3RMZWFzZXNSZXNwb25zZRIdCgRydW5zGAEgAygLMg8uY2hpZG9yaS52MS5SdW4iJAoSUmV2b2tlTGVhc2VSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIzChNSZXZva2VMZWFzZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuIg8KDUJhY2t1cFJlcXVlc3QiLAoOQmFja3VwUmVzcG9uc2USDAoEZGF0YRgBIAEoDBIMCgRzaXplGAIgASgEIg4KDENoZWNrUmVxdWVzdCJrCg1DaGVja1Jlc3BvbnNlEg8KB3Byb2JsZW0YASABKAkSDgoGcnVuX2lkGAIgASgJEgwKBHN0ZXAYAyABKAkSDAoEZG9uZRgEIAEoBBINCgV0b3RhbBgFIAEoBBIOCgZhZHZpY2UYBiABKAkiUwoMUHJ1bmVSZXF1ZXN0EhcKDW9sZGVyX3RoYW5fbXMYASABKARIABIQCgZydW5faWQYAiABKAlIABIPCgdkcnlfcnVuGAMgASgIQgcKBXdoaWNoIoABCg1QcnVuZVJlc3BvbnNlEg8KB2RlbGV0ZWQYASADKAkSMQoEa2VwdBgCIAMoCzIjLmNoaWRvcmkudjEuUHJ1bmVSZXNwb25zZS5LZXB0RW50cnkaKwoJS2VwdEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiEAoOQ29tcGFjdFJlcXVlc3QiIwoPQ29tcGFjdFJlc3BvbnNlEhAKCHByb2JsZW1zGAEgAygJIpQBChBTZW5kVHJhY2VSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRI+Cgl2YXJpYWJsZXMYAiADKAsyKy5jaGlkb3JpLnYxLlNlbmRUcmFjZVJlcXVlc3QuVmFyaWFibGVzRW50cnkaMAoOVmFyaWFibGVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI0ChFTZW5kVHJhY2VSZXNwb25zZRINCgVzcGFucxgBIAEoBBIQCgh0cmFjZV9pZBgCIAEoCSIQCg5TYW5kYm94UmVxdWVzdCIzCg9TYW5kYm94UmVzcG9uc2USDgoGbGF5ZXJzGAEgAygJEhAKCHByb2JsZW1zGAIgAygJIjoKBVRva2VuEgwKBG5hbWUYASABKAkSDAoEcm9sZRgCIAEoCRIVCg1jcmVhdGVkX2F0X21zGAMgASgEIjYKEkNyZWF0ZVRva2VuUmVxdWVzdBIgCgV0b2tlbhgBIAEoCzIRLmNoaWRvcmkudjEuVG9rZW4iJQoTQ3JlYXRlVG9rZW5SZXNwb25zZRIOCgZzZWNyZXQYASABKAkiEwoRTGlzdFRva2Vuc1JlcXVlc3QiNwoSTGlzdFRva2Vuc1Jlc3BvbnNlEiEKBnRva2VucxgBIAMoCzIRLmNoaWRvcmkudjEuVG9rZW4iIgoSUmV2b2tlVG9rZW5SZXF1ZXN0EgwKBG5hbWUYASABKAkiFQoTUmV2b2tlVG9rZW5SZXNwb25zZSITChFMaXN0UXVldWVzUmVxdWVzdCI3ChJMaXN0UXVldWVzUmVzcG9uc2USIQoGcXVldWVzGAEgAygLMhEuY2hpZG9yaS52MS5RdWV1ZSKcAQoFUXVldWUSDAoEbmFtZRgBIAEoCRINCgVkZXB0aBgCIAEoBBIPCgdydW5uaW5nGAMgASgEEhMKC2NvbmN1cnJlbmN5GAQgASgEEhYKDm9sZGVzdF93YWl0X21zGAUgASgEEg8KB2RlbGF5ZWQYBiABKAQSFAoMd2FpdGluZ19rZXlzGAcgASgEEhEKCW1heF9kZXB0aBgIIAEoBDKqCQoFQWRtaW4SPwoGU3RhdHVzEhkuY2hpZG9yaS52MS5TdGF0dXNSZXF1ZXN0GhouY2hpZG9yaS52MS5TdGF0dXNSZXNwb25zZRJdChBDcmVhdGVTaWduSW5MaW5rEiMuY2hpZG9yaS52MS5DcmVhdGVTaWduSW5MaW5rUmVxdWVzdBokLmNoaWRvcmkudjEuQ3JlYXRlU2lnbkluTGlua1Jlc3BvbnNlEkIKB1NhbmRib3gSGi5jaGlkb3JpLnYxLlNhbmRib3hSZXF1ZXN0GhsuY2hpZG9yaS52MS5TYW5kYm94UmVzcG9uc2USPwoGUmVsb2FkEhkuY2hpZG9yaS52MS5SZWxvYWRSZXF1ZXN0GhouY2hpZG9yaS52MS5SZWxvYWRSZXNwb25zZRJLCgpMaXN0TGVhc2VzEh0uY2hpZG9yaS52MS5MaXN0TGVhc2VzUmVxdWVzdBoeLmNoaWRvcmkudjEuTGlzdExlYXNlc1Jlc3BvbnNlEksKCkxpc3RRdWV1ZXMSHS5jaGlkb3JpLnYxLkxpc3RRdWV1ZXNSZXF1ZXN0Gh4uY2hpZG9yaS52MS5MaXN0UXVldWVzUmVzcG9uc2USTgoLUmV2b2tlTGVhc2USHi5jaGlkb3JpLnYxLlJldm9rZUxlYXNlUmVxdWVzdBofLmNoaWRvcmkudjEuUmV2b2tlTGVhc2VSZXNwb25zZRJBCgZCYWNrdXASGS5jaGlkb3JpLnYxLkJhY2t1cFJlcXVlc3QaGi5jaGlkb3JpLnYxLkJhY2t1cFJlc3BvbnNlMAESPgoFQ2hlY2sSGC5jaGlkb3JpLnYxLkNoZWNrUmVxdWVzdBoZLmNoaWRvcmkudjEuQ2hlY2tSZXNwb25zZTABElQKDUNoZWNrRGF0YWJhc2USIC5jaGlkb3JpLnYxLkNoZWNrRGF0YWJhc2VSZXF1ZXN0GiEuY2hpZG9yaS52MS5DaGVja0RhdGFiYXNlUmVzcG9uc2USPgoFUHJ1bmUSGC5jaGlkb3JpLnYxLlBydW5lUmVxdWVzdBoZLmNoaWRvcmkudjEuUHJ1bmVSZXNwb25zZTABEkIKB0NvbXBhY3QSGi5jaGlkb3JpLnYxLkNvbXBhY3RSZXF1ZXN0GhsuY2hpZG9yaS52MS5Db21wYWN0UmVzcG9uc2USSAoJU2VuZFRyYWNlEhwuY2hpZG9yaS52MS5TZW5kVHJhY2VSZXF1ZXN0Gh0uY2hpZG9yaS52MS5TZW5kVHJhY2VSZXNwb25zZRJOCgtDcmVhdGVUb2tlbhIeLmNoaWRvcmkudjEuQ3JlYXRlVG9rZW5SZXF1ZXN0Gh8uY2hpZG9yaS52MS5DcmVhdGVUb2tlblJlc3BvbnNlEksKCkxpc3RUb2tlbnMSHS5jaGlkb3JpLnYxLkxpc3RUb2tlbnNSZXF1ZXN0Gh4uY2hpZG9yaS52MS5MaXN0VG9rZW5zUmVzcG9uc2USTgoLUmV2b2tlVG9rZW4SHi5jaGlkb3JpLnYxLlJldm9rZVRva2VuUmVxdWVzdBofLmNoaWRvcmkudjEuUmV2b2tlVG9rZW5SZXNwb25zZWIGcHJvdG8z", [file_chidori_proto_v1_runs]);
 
 /**
  * @generated from message chidori.v1.StatusRequest
@@ -115,6 +115,13 @@ export type StatusResponse = Message<"chidori.v1.StatusResponse"> & {
    * @generated from field: chidori.v1.MirrorStatus mirror = 11;
    */
   mirror?: MirrorStatus | undefined;
+
+  /**
+   * Unset unless the store is in PostgreSQL.
+   *
+   * @generated from field: chidori.v1.SharedStoreStatus shared_store = 12;
+   */
+  sharedStore?: SharedStoreStatus | undefined;
 
   /**
    * One for each `[[notify]]` of the config.
@@ -366,6 +373,120 @@ export const MirrorStatusSchema: GenMessage<MirrorStatus> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_admin, 6);
 
 /**
+ * A store in PostgreSQL, and the daemons that use it.
+ *
+ * @generated from message chidori.v1.SharedStoreStatus
+ */
+export type SharedStoreStatus = Message<"chidori.v1.SharedStoreStatus"> & {
+  /**
+   * The database's host and name, without the user or the password.
+   *
+   * @generated from field: string database = 1;
+   */
+  database: string;
+
+  /**
+   * Each daemon that has been seen lately, by name.
+   *
+   * @generated from field: repeated chidori.v1.SharedStoreDaemon daemons = 2;
+   */
+  daemons: SharedStoreDaemon[];
+};
+
+/**
+ * Describes the message chidori.v1.SharedStoreStatus.
+ * Use `create(SharedStoreStatusSchema)` to create a new message.
+ */
+export const SharedStoreStatusSchema: GenMessage<SharedStoreStatus> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 7);
+
+/**
+ * @generated from message chidori.v1.SharedStoreDaemon
+ */
+export type SharedStoreDaemon = Message<"chidori.v1.SharedStoreDaemon"> & {
+  /**
+   * The name of its host.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Where the other daemons reach it.
+   *
+   * @generated from field: string address = 2;
+   */
+  address: string;
+
+  /**
+   * `active`, `standby`, or `down` if it has not reported for ten seconds.
+   *
+   * @generated from field: string role = 3;
+   */
+  role: string;
+
+  /**
+   * How many changes of rows it lacks, as of its last report. It reports once a second.
+   *
+   * @generated from field: uint64 rows_behind = 4;
+   */
+  rowsBehind: bigint;
+
+  /**
+   * How long ago that report was.
+   *
+   * @generated from field: uint64 silent_ms = 5;
+   */
+  silentMs: bigint;
+};
+
+/**
+ * Describes the message chidori.v1.SharedStoreDaemon.
+ * Use `create(SharedStoreDaemonSchema)` to create a new message.
+ */
+export const SharedStoreDaemonSchema: GenMessage<SharedStoreDaemon> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 8);
+
+/**
+ * @generated from message chidori.v1.CheckDatabaseRequest
+ */
+export type CheckDatabaseRequest = Message<"chidori.v1.CheckDatabaseRequest"> & {
+};
+
+/**
+ * Describes the message chidori.v1.CheckDatabaseRequest.
+ * Use `create(CheckDatabaseRequestSchema)` to create a new message.
+ */
+export const CheckDatabaseRequestSchema: GenMessage<CheckDatabaseRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 9);
+
+/**
+ * @generated from message chidori.v1.CheckDatabaseResponse
+ */
+export type CheckDatabaseResponse = Message<"chidori.v1.CheckDatabaseResponse"> & {
+  /**
+   * Each setting that breaks a promise, with its cure. A daemon refuses to start while there is one.
+   *
+   * @generated from field: repeated string problems = 1;
+   */
+  problems: string[];
+
+  /**
+   * Each setting under which a failure of the database could lose commits, with its cure.
+   *
+   * @generated from field: repeated string warnings = 2;
+   */
+  warnings: string[];
+};
+
+/**
+ * Describes the message chidori.v1.CheckDatabaseResponse.
+ * Use `create(CheckDatabaseResponseSchema)` to create a new message.
+ */
+export const CheckDatabaseResponseSchema: GenMessage<CheckDatabaseResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 10);
+
+/**
  * @generated from message chidori.v1.ReloadRequest
  */
 export type ReloadRequest = Message<"chidori.v1.ReloadRequest"> & {
@@ -376,7 +497,7 @@ export type ReloadRequest = Message<"chidori.v1.ReloadRequest"> & {
  * Use `create(ReloadRequestSchema)` to create a new message.
  */
 export const ReloadRequestSchema: GenMessage<ReloadRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 7);
+  messageDesc(file_chidori_proto_v1_admin, 11);
 
 /**
  * @generated from message chidori.v1.ReloadResponse
@@ -395,7 +516,7 @@ export type ReloadResponse = Message<"chidori.v1.ReloadResponse"> & {
  * Use `create(ReloadResponseSchema)` to create a new message.
  */
 export const ReloadResponseSchema: GenMessage<ReloadResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 8);
+  messageDesc(file_chidori_proto_v1_admin, 12);
 
 /**
  * @generated from message chidori.v1.ListLeasesRequest
@@ -408,7 +529,7 @@ export type ListLeasesRequest = Message<"chidori.v1.ListLeasesRequest"> & {
  * Use `create(ListLeasesRequestSchema)` to create a new message.
  */
 export const ListLeasesRequestSchema: GenMessage<ListLeasesRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 9);
+  messageDesc(file_chidori_proto_v1_admin, 13);
 
 /**
  * @generated from message chidori.v1.ListLeasesResponse
@@ -427,7 +548,7 @@ export type ListLeasesResponse = Message<"chidori.v1.ListLeasesResponse"> & {
  * Use `create(ListLeasesResponseSchema)` to create a new message.
  */
 export const ListLeasesResponseSchema: GenMessage<ListLeasesResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 10);
+  messageDesc(file_chidori_proto_v1_admin, 14);
 
 /**
  * @generated from message chidori.v1.RevokeLeaseRequest
@@ -446,7 +567,7 @@ export type RevokeLeaseRequest = Message<"chidori.v1.RevokeLeaseRequest"> & {
  * Use `create(RevokeLeaseRequestSchema)` to create a new message.
  */
 export const RevokeLeaseRequestSchema: GenMessage<RevokeLeaseRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 11);
+  messageDesc(file_chidori_proto_v1_admin, 15);
 
 /**
  * @generated from message chidori.v1.RevokeLeaseResponse
@@ -463,7 +584,7 @@ export type RevokeLeaseResponse = Message<"chidori.v1.RevokeLeaseResponse"> & {
  * Use `create(RevokeLeaseResponseSchema)` to create a new message.
  */
 export const RevokeLeaseResponseSchema: GenMessage<RevokeLeaseResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 12);
+  messageDesc(file_chidori_proto_v1_admin, 16);
 
 /**
  * @generated from message chidori.v1.BackupRequest
@@ -476,7 +597,7 @@ export type BackupRequest = Message<"chidori.v1.BackupRequest"> & {
  * Use `create(BackupRequestSchema)` to create a new message.
  */
 export const BackupRequestSchema: GenMessage<BackupRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 13);
+  messageDesc(file_chidori_proto_v1_admin, 17);
 
 /**
  * @generated from message chidori.v1.BackupResponse
@@ -502,7 +623,7 @@ export type BackupResponse = Message<"chidori.v1.BackupResponse"> & {
  * Use `create(BackupResponseSchema)` to create a new message.
  */
 export const BackupResponseSchema: GenMessage<BackupResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 14);
+  messageDesc(file_chidori_proto_v1_admin, 18);
 
 /**
  * @generated from message chidori.v1.CheckRequest
@@ -515,7 +636,7 @@ export type CheckRequest = Message<"chidori.v1.CheckRequest"> & {
  * Use `create(CheckRequestSchema)` to create a new message.
  */
 export const CheckRequestSchema: GenMessage<CheckRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 15);
+  messageDesc(file_chidori_proto_v1_admin, 19);
 
 /**
  * Each message reports either a problem or progress. The store is sound if the stream ends with no problem.
@@ -557,6 +678,13 @@ export type CheckResponse = Message<"chidori.v1.CheckResponse"> & {
    * @generated from field: uint64 total = 5;
    */
   total: bigint;
+
+  /**
+   * What to do about the problems, in a message of its own.
+   *
+   * @generated from field: string advice = 6;
+   */
+  advice: string;
 };
 
 /**
@@ -564,7 +692,7 @@ export type CheckResponse = Message<"chidori.v1.CheckResponse"> & {
  * Use `create(CheckResponseSchema)` to create a new message.
  */
 export const CheckResponseSchema: GenMessage<CheckResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 16);
+  messageDesc(file_chidori_proto_v1_admin, 20);
 
 /**
  * @generated from message chidori.v1.PruneRequest
@@ -606,7 +734,7 @@ export type PruneRequest = Message<"chidori.v1.PruneRequest"> & {
  * Use `create(PruneRequestSchema)` to create a new message.
  */
 export const PruneRequestSchema: GenMessage<PruneRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 17);
+  messageDesc(file_chidori_proto_v1_admin, 21);
 
 /**
  * @generated from message chidori.v1.PruneResponse
@@ -632,7 +760,7 @@ export type PruneResponse = Message<"chidori.v1.PruneResponse"> & {
  * Use `create(PruneResponseSchema)` to create a new message.
  */
 export const PruneResponseSchema: GenMessage<PruneResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 18);
+  messageDesc(file_chidori_proto_v1_admin, 22);
 
 /**
  * @generated from message chidori.v1.CompactRequest
@@ -645,12 +773,18 @@ export type CompactRequest = Message<"chidori.v1.CompactRequest"> & {
  * Use `create(CompactRequestSchema)` to create a new message.
  */
 export const CompactRequestSchema: GenMessage<CompactRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 19);
+  messageDesc(file_chidori_proto_v1_admin, 23);
 
 /**
  * @generated from message chidori.v1.CompactResponse
  */
 export type CompactResponse = Message<"chidori.v1.CompactResponse"> & {
+  /**
+   * For a store in PostgreSQL, each place that may still hold deleted data.
+   *
+   * @generated from field: repeated string problems = 1;
+   */
+  problems: string[];
 };
 
 /**
@@ -658,7 +792,7 @@ export type CompactResponse = Message<"chidori.v1.CompactResponse"> & {
  * Use `create(CompactResponseSchema)` to create a new message.
  */
 export const CompactResponseSchema: GenMessage<CompactResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 20);
+  messageDesc(file_chidori_proto_v1_admin, 24);
 
 /**
  * @generated from message chidori.v1.SendTraceRequest
@@ -684,7 +818,7 @@ export type SendTraceRequest = Message<"chidori.v1.SendTraceRequest"> & {
  * Use `create(SendTraceRequestSchema)` to create a new message.
  */
 export const SendTraceRequestSchema: GenMessage<SendTraceRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 21);
+  messageDesc(file_chidori_proto_v1_admin, 25);
 
 /**
  * @generated from message chidori.v1.SendTraceResponse
@@ -710,7 +844,7 @@ export type SendTraceResponse = Message<"chidori.v1.SendTraceResponse"> & {
  * Use `create(SendTraceResponseSchema)` to create a new message.
  */
 export const SendTraceResponseSchema: GenMessage<SendTraceResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 22);
+  messageDesc(file_chidori_proto_v1_admin, 26);
 
 /**
  * @generated from message chidori.v1.SandboxRequest
@@ -723,7 +857,7 @@ export type SandboxRequest = Message<"chidori.v1.SandboxRequest"> & {
  * Use `create(SandboxRequestSchema)` to create a new message.
  */
 export const SandboxRequestSchema: GenMessage<SandboxRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 23);
+  messageDesc(file_chidori_proto_v1_admin, 27);
 
 /**
  * @generated from message chidori.v1.SandboxResponse
@@ -749,7 +883,7 @@ export type SandboxResponse = Message<"chidori.v1.SandboxResponse"> & {
  * Use `create(SandboxResponseSchema)` to create a new message.
  */
 export const SandboxResponseSchema: GenMessage<SandboxResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 24);
+  messageDesc(file_chidori_proto_v1_admin, 28);
 
 /**
  * A named API token, without its secret.
@@ -784,7 +918,7 @@ export type Token = Message<"chidori.v1.Token"> & {
  * Use `create(TokenSchema)` to create a new message.
  */
 export const TokenSchema: GenMessage<Token> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 25);
+  messageDesc(file_chidori_proto_v1_admin, 29);
 
 /**
  * @generated from message chidori.v1.CreateTokenRequest
@@ -801,7 +935,7 @@ export type CreateTokenRequest = Message<"chidori.v1.CreateTokenRequest"> & {
  * Use `create(CreateTokenRequestSchema)` to create a new message.
  */
 export const CreateTokenRequestSchema: GenMessage<CreateTokenRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 26);
+  messageDesc(file_chidori_proto_v1_admin, 30);
 
 /**
  * @generated from message chidori.v1.CreateTokenResponse
@@ -820,7 +954,7 @@ export type CreateTokenResponse = Message<"chidori.v1.CreateTokenResponse"> & {
  * Use `create(CreateTokenResponseSchema)` to create a new message.
  */
 export const CreateTokenResponseSchema: GenMessage<CreateTokenResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 27);
+  messageDesc(file_chidori_proto_v1_admin, 31);
 
 /**
  * @generated from message chidori.v1.ListTokensRequest
@@ -833,7 +967,7 @@ export type ListTokensRequest = Message<"chidori.v1.ListTokensRequest"> & {
  * Use `create(ListTokensRequestSchema)` to create a new message.
  */
 export const ListTokensRequestSchema: GenMessage<ListTokensRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 28);
+  messageDesc(file_chidori_proto_v1_admin, 32);
 
 /**
  * @generated from message chidori.v1.ListTokensResponse
@@ -850,7 +984,7 @@ export type ListTokensResponse = Message<"chidori.v1.ListTokensResponse"> & {
  * Use `create(ListTokensResponseSchema)` to create a new message.
  */
 export const ListTokensResponseSchema: GenMessage<ListTokensResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 29);
+  messageDesc(file_chidori_proto_v1_admin, 33);
 
 /**
  * @generated from message chidori.v1.RevokeTokenRequest
@@ -869,7 +1003,7 @@ export type RevokeTokenRequest = Message<"chidori.v1.RevokeTokenRequest"> & {
  * Use `create(RevokeTokenRequestSchema)` to create a new message.
  */
 export const RevokeTokenRequestSchema: GenMessage<RevokeTokenRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 30);
+  messageDesc(file_chidori_proto_v1_admin, 34);
 
 /**
  * @generated from message chidori.v1.RevokeTokenResponse
@@ -882,7 +1016,7 @@ export type RevokeTokenResponse = Message<"chidori.v1.RevokeTokenResponse"> & {
  * Use `create(RevokeTokenResponseSchema)` to create a new message.
  */
 export const RevokeTokenResponseSchema: GenMessage<RevokeTokenResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 31);
+  messageDesc(file_chidori_proto_v1_admin, 35);
 
 /**
  * @generated from message chidori.v1.ListQueuesRequest
@@ -895,7 +1029,7 @@ export type ListQueuesRequest = Message<"chidori.v1.ListQueuesRequest"> & {
  * Use `create(ListQueuesRequestSchema)` to create a new message.
  */
 export const ListQueuesRequestSchema: GenMessage<ListQueuesRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 32);
+  messageDesc(file_chidori_proto_v1_admin, 36);
 
 /**
  * @generated from message chidori.v1.ListQueuesResponse
@@ -914,7 +1048,7 @@ export type ListQueuesResponse = Message<"chidori.v1.ListQueuesResponse"> & {
  * Use `create(ListQueuesResponseSchema)` to create a new message.
  */
 export const ListQueuesResponseSchema: GenMessage<ListQueuesResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 33);
+  messageDesc(file_chidori_proto_v1_admin, 37);
 
 /**
  * One queue, as it is at this moment.
@@ -982,7 +1116,7 @@ export type Queue = Message<"chidori.v1.Queue"> & {
  * Use `create(QueueSchema)` to create a new message.
  */
 export const QueueSchema: GenMessage<Queue> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 34);
+  messageDesc(file_chidori_proto_v1_admin, 38);
 
 /**
  * Any role but `worker` may call `Status`, `ListLeases`, `ListQueues` and `CreateSignInLink`. Every other method needs
@@ -1084,6 +1218,16 @@ export const Admin: GenService<{
     output: typeof CheckResponseSchema;
   },
   /**
+   * Reports the settings of a shared store's database that put the store at risk. A local store has none.
+   *
+   * @generated from rpc chidori.v1.Admin.CheckDatabase
+   */
+  checkDatabase: {
+    methodKind: "unary";
+    input: typeof CheckDatabaseRequestSchema;
+    output: typeof CheckDatabaseResponseSchema;
+  },
+  /**
    * Deletes finished runs, and the stored data that nothing refers to any more. The stream ends when that is done.
    *
    * @generated from rpc chidori.v1.Admin.Prune
@@ -1094,7 +1238,8 @@ export const Admin: GenService<{
     output: typeof PruneResponseSchema;
   },
   /**
-   * Has the store's file shrink to the size of its content, the next time that the daemon starts.
+   * Has the store's file shrink to the size of its content, the next time that the daemon starts. A store in
+   * PostgreSQL shrinks before this returns.
    *
    * @generated from rpc chidori.v1.Admin.Compact
    */
