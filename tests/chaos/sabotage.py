@@ -67,9 +67,9 @@ def epoch():
     """Commit under whichever epoch and holder the lease has. The lease's timer and the check of the revision stay."""
     from chidori_journal.storage.postgres import rows
 
-    own = "%(epoch)s, %(holder)s"
+    own = b"$1, $2"
     assert own in rows._COMMIT
-    rows._COMMIT = rows._COMMIT.replace(own, "(SELECT epoch FROM chidori.lease), (SELECT holder FROM chidori.lease)")
+    rows._COMMIT = rows._COMMIT.replace(own, b"(SELECT epoch FROM chidori.lease), (SELECT holder FROM chidori.lease)")
 
 
 def timer():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from chidori_journal.errors import ChidoriError, StoreUnavailable
 from chidori_journal.storage.lmdb.replica import ReplicaPosition
+from chidori_journal.storage.postgres import binary
 from chidori_journal.storage.postgres.connection import Connection, Interrupted
 from chidori_journal.storage.postgres.lease import TAKEN_OVER, Lease
 from chidori_journal.storage.segments import Row
@@ -15,11 +16,7 @@ _PAGE_ROWS = 5000
 _PAGE_BYTES = 8 * 2**20
 _TOMBSTONES_AT_ONCE = 5000
 
-_COMMIT = """
-    SELECT chidori.commit_rows(
-        %(epoch)s, %(holder)s, %(id)s, %(after)s, %(tables)b::text[], %(keys)b::bytea[], %(values)b::bytea[]
-    )
-"""
+_COMMIT = b"SELECT chidori.commit_rows($1, $2, $3, $4, $5, $6, $7)"
 # This is one statement, so that all of it is read at one instant. Without `LIMIT 1`, the planner expects hundreds of
 # leases until the table is analyzed, and compiles the statement to machine code each time, which takes 0.2 s.
 _PAGE = """
@@ -86,20 +83,20 @@ def commit(connection: Connection, lease: Lease, after_revision: int, rows: list
 
     If this raises `StoreUnavailable`, then either nothing was stored or the lease is lost.
     """
-    tables, keys, values = map(list, zip(*rows, strict=True))
-    parameters = {
-        "epoch": lease.epoch,
-        "holder": lease.holder,
-        "id": secrets.randbits(63),
-        "after": after_revision,
-        "tables": tables,
-        "keys": keys,
-        "values": values,
-    }
+    tables, keys, values = zip(*rows, strict=True)
+    parameters = (
+        binary.bigint(lease.epoch),
+        binary.text(lease.holder),
+        binary.bigint(secrets.randbits(63)),
+        binary.bigint(after_revision),
+        binary.text_array(tables),
+        binary.bytea_array(keys),
+        binary.bytea_array(values),
+    )
     may_have_landed = False
     while not lease.why_lost:
         try:
-            [(is_stored,)] = connection.query(_COMMIT, parameters)
+            is_stored = connection.query_boolean(_COMMIT, *parameters)
         except StoreUnavailable as error:
             # A try that got no answer may still be on its way. Only this very commit can safely follow it.
             may_have_landed = may_have_landed or isinstance(error, Interrupted)
