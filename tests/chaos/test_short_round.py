@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from chaos import checker, faults
+from chaos import checker, cluster_faults, faults
 from chaos.round import Round
 from chidori_client import chidori
 from chidori_client._net.multiplexer import Multiplexer
@@ -67,6 +67,27 @@ def test_the_checker_catches_a_daemon_without_a_safeguard(root, safeguard, fault
         return promise in dict(round.play())
 
     assert any(map(is_caught, (1, 2, 3)))  # A fault does harm only if its timing is right.
+
+
+@pytest.mark.postgres
+@pytest.mark.needs("unshare")
+@pytest.mark.timeout(400)
+def test_faults_of_the_daemons_and_their_database_break_no_promise(root):
+    names = ("lose_active_host", "freeze_past_lease", "hand_over", "cut_after_commit", "delay_commit", "crash_database")
+    kinds = {getattr(cluster_faults, name): 1 for name in names}
+    round = Round(root, count=len(kinds), seed=1, store="postgres", kinds=kinds, jobs={})
+    assert round.play() == []
+    assert round.checker.counts["replicas compared"] == 3 and round.checker.counts["epochs"] >= 5
+
+
+@pytest.mark.postgres
+@pytest.mark.needs("unshare")
+@pytest.mark.timeout(400)
+def test_the_checker_catches_a_daemon_that_commits_without_checking_the_epoch(root):
+    plan = {"count": 10, "seed": 1, "kinds": {cluster_faults.delay_commit: 1}, "jobs": {}}
+    argv = ("python", SABOTAGE, "epoch")
+    round = Round(root, **plan, store="postgres", daemon_argv=argv, stop_at=checker.DEPOSED_COMMIT)
+    assert checker.DEPOSED_COMMIT in dict(round.play())
 
 
 @pytest.mark.needs("strace")
