@@ -147,8 +147,8 @@ def fill_disk(round, victim):
     host.disk.fill()
     with suppress(grpc.RpcError):  # The replica fails only once its own free pages are used up.
         round.person.runs.Upload(runs_pb2.UploadRequest(contents=[os.urandom(2**18)]), timeout=0.1)
-    yield from lasting(2 * STORE_LEASE_S, lambda: machine.active is not old)
-    round.checker.counts["failed commits"] += machine.active is not old
+    yield from lasting(2 * STORE_LEASE_S, lambda: old.role != "active")
+    round.checker.counts["failed commits"] += host is old and old.role != "active"
     host.disk.free()
 
 

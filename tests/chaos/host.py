@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import signal
 from contextlib import suppress
@@ -97,5 +98,7 @@ class Host:
         self.role = _ROLES.get(event, self.role)
         if event == "active":
             self.role, self.epoch = "", epoch
+        elif event == "no longer the active daemon" and random.random() < 0.75:
+            self.send(signal.SIGKILL)  # It would start anew with all its imports, which costs far more than a fork.
         elif event == "agent started":
             self.agents.add(pid)
