@@ -24,7 +24,7 @@ _EXPLAIN_AFTER_S = 3
 # Sending one of these twice does no harm. The commands give each `Signal` a key.
 _SAFE_TO_REPEAT = frozenset(
     {"Blame", "Commits", "Compare", "CompleteId", "Diff", "Get", "GetSource", "ReadOutput", "Records", "Sandbox"}
-    | {"Show", "Stats", "Status", "CreateSignInLink", "Pause", "PauseSchedule", "Signal", "Upload"}
+    | {"CheckDatabase", "Show", "Stats", "Status", "CreateSignInLink", "Pause", "PauseSchedule", "Signal", "Upload"}
 )
 # An ask's timeout shrinks with each try, and a person's decision is asked for again only if its wait is still open.
 _RETRIED_BY_CALLER = frozenset({"Ask", "Answer", "Approve"})

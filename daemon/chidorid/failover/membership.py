@@ -9,6 +9,7 @@ from chidori_journal.storage.postgres.connection import Connection
 from chidori_journal.storage.postgres.members import Folder, Member, MemberState
 
 _REPORT_EVERY_S = 1.0
+_TOKEN_OUTLIVES_DAEMON_S = 3600
 
 
 class Membership:
@@ -26,8 +27,9 @@ class Membership:
         return next((each.member for each in self.all if each.is_active and each.id != self.daemon_id), None)
 
     def operator_digests_of_peers(self) -> list[str]:
-        """Dead daemons count too, until they are forgotten. One that is back under a new id counts as it is now."""
-        oldest_first = sorted(self.all, key=lambda each: each.silent_s, reverse=True)
+        """Dead daemons count too, for an hour. One that is back under a new id counts as it is now."""
+        recent = (each for each in self.all if each.silent_s < _TOKEN_OUTLIVES_DAEMON_S)
+        oldest_first = sorted(recent, key=lambda each: each.silent_s, reverse=True)
         members = [*(each.member for each in oldest_first), self.member]
         newest = {(each.name, each.address): each for each in members}
         return [each.operator_digest for each in newest.values() if each is not self.member]

@@ -7,6 +7,7 @@ import tarfile
 from pathlib import Path
 
 import lmdb
+import psycopg
 import pytest
 
 from chidori_journal.storage.postgres.connection import Address
@@ -176,6 +177,8 @@ def test_doctor_shows_the_daemons_and_what_is_unsafe_and_nothing_shows_the_passw
     assert box.json("run", "agent.py")["output"] == [False, True]
     assert PASSWORD not in shown and files_with(PASSWORD, box.home) == []
 
+    with psycopg.connect(cluster.url, replication="true", autocommit=True):
+        assert "does not wait for its replicas" in box.ctl("doctor").stdout
     cluster.sql(f"ALTER DATABASE {cluster.database} SET synchronous_commit = off")
     assert "synchronous_commit = off" in box.ctl("doctor", code=1).stdout
     refusal = standby.finish(standby.spawn("chidorid", "--check"), 1).stderr

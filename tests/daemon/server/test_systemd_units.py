@@ -94,10 +94,11 @@ def test_every_commented_setting_is_valid(tmp_path):
     path.write_text(uncommented_config())
     config = load_config(path)
     assert config.tcp and config.providers and config.secrets and config.sandbox.write
+    assert config.store.url_env in {each.partition(":")[0] for each in settings("chidorid.service", "LoadCredential")}
 
 
 @pytest.mark.parametrize("unit", ["chidorid.service", USER_UNIT])
 def test_systemd_waits_longer_than_the_drain(unit):
     drain_s = load_config(FOLDER / "config.toml").runs.drain_s
     assert tomllib.loads(uncommented_config())["runs"]["drain_s"] == drain_s
-    assert float(settings(unit, "TimeoutStopSec")[0]) > drain_s
+    assert float(settings(unit, "TimeoutStopSec")[0]) > 2 * drain_s

@@ -127,6 +127,8 @@ def restore(
         show_json({"restored": True, "home": str(own.home), **outcome.result})
     else:
         show(f"restored into {database}; {note}" if database else f"restored; {note}")
+    if not database and (own.home / "replica").exists() and (own.home / "store.restored").exists():
+        say("this is a local store, for a config without [store]; to restore into the database, give --to")
 
 
 def migrate(to: _Database = "", json: Json = False) -> None:
