@@ -619,6 +619,40 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/backtests": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the backtests, newest first. */
+        get: operations["list_backtests"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/backtests/{backtest_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show a backtest's summary, and its finished cases with the worst first. */
+        get: operations["get_backtest"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/status": {
         parameters: {
             query?: never;
@@ -813,6 +847,61 @@ export interface components {
             timestamp: string;
             error: string;
             partial_text: string;
+        };
+        /**
+         * Backtest
+         * @description A backtest, and how far it has got. `cost_usd` is what it has paid so far.
+         *
+         *     `model` is empty if each call keeps its own. `waiting_for` says what holds up a running backtest, if anything does.
+         */
+        Backtest: {
+            id: string;
+            agent: string;
+            model: string;
+            /** @enum {string} */
+            status: "running" | "completed" | "cancelled";
+            waiting_for: string;
+            created_at_ms: number;
+            has_baseline: boolean;
+            has_scorer: boolean;
+            budget_usd: number | null;
+            estimate: components["schemas"]["Estimate"];
+            cost_usd: number;
+            cases: number;
+            finished_cases: number;
+            verdicts: {
+                [key: string]: number;
+            };
+        };
+        /**
+         * BacktestPage
+         * @description `next_page` is null on the last page.
+         */
+        BacktestPage: {
+            backtests: components["schemas"]["Backtest"][];
+            next_page: string | null;
+        };
+        /**
+         * BacktestResults
+         * @description A backtest, the summary of all its finished cases, and a page of those with the worst first.
+         */
+        BacktestResults: {
+            backtest: components["schemas"]["Backtest"];
+            summary: components["schemas"]["BacktestSummary"];
+            cases: components["schemas"]["RankedCase"][];
+            next_page: string | null;
+        };
+        /**
+         * BacktestSummary
+         * @description `outcomes` and `not_run` count every case once. `notes` say what the measures leave out.
+         */
+        BacktestSummary: {
+            outcomes: {
+                [key: string]: number;
+            };
+            not_run: number;
+            measures: components["schemas"]["MeasureSummary"][];
+            notes: string[];
         };
         /**
          * BriefCall
@@ -1223,6 +1312,18 @@ export interface components {
             error: components["schemas"]["Error"];
         };
         /**
+         * Estimate
+         * @description What a backtest would pay if every recorded model call changed, and used as many tokens as it did before.
+         *
+         *     `cost_usd` leaves out `unpriced_calls`, and the calls of scorers and stubs.
+         */
+        Estimate: {
+            cases: number;
+            model_calls: number;
+            unpriced_calls: number;
+            cost_usd: number;
+        };
+        /**
          * FileDiff
          * @description How one file differs. `diff` has the hunks of a unified diff. If there are none, `note` says why.
          */
@@ -1243,6 +1344,22 @@ export interface components {
             files: components["schemas"]["FileDiff"][];
             total: number;
             next_page: string | null;
+        };
+        /**
+         * FirstChange
+         * @description Where the new run first left the old one.
+         *
+         *     The new run made a call with other arguments or another model (`changed_call`), made one that the old run did not
+         *     (`new_call`), or left one out (`missing_call`). If the calls are the same, the `output` or the `files` differ.
+         *     `seq` is the new run's call and `old_seq` the old run's, where there is one.
+         */
+        FirstChange: {
+            /** @enum {string} */
+            kind: "changed_call" | "new_call" | "missing_call" | "output" | "files";
+            seq: number | null;
+            old_seq: number | null;
+            function: string;
+            summary: string;
         };
         /**
          * FirstSignal
@@ -1373,6 +1490,14 @@ export interface components {
             next_page: string | null;
         };
         /**
+         * Interval
+         * @description A 95% confidence interval.
+         */
+        Interval: {
+            low: number;
+            high: number;
+        };
+        /**
          * Limit
          * @description How much of the limits of one provider, model or host is in use.
          *
@@ -1473,6 +1598,54 @@ export interface components {
         MatchPage: {
             matches: components["schemas"]["Match"][];
             next_page: string | null;
+        };
+        /**
+         * MeanChange
+         * @description The mean difference between two runs of the same case. `interval` is null for fewer than two cases.
+         */
+        MeanChange: {
+            cases: number;
+            mean: number;
+            interval: components["schemas"]["Interval"] | null;
+            higher: number;
+            lower: number;
+        };
+        /**
+         * MeasureSummary
+         * @description How one score, the cost in US dollars or the model's time in seconds has changed, for the mean case.
+         *
+         *     `change` is the new runs minus the old. With a baseline, `noise` is the baseline minus the old runs, and
+         *     `beyond_noise` the new runs minus the baseline. `conclusion` is `better` or `worse` only if zero is outside the
+         *     interval of `beyond_noise`, or of `change` where there is no baseline. It is `unchanged` if no case differs.
+         */
+        MeasureSummary: {
+            name: string;
+            /** @enum {string} */
+            kind: "score" | "cost" | "time";
+            old_mean: number;
+            new_mean: number;
+            change: components["schemas"]["MeanChange"];
+            noise: components["schemas"]["MeanChange"] | null;
+            beyond_noise: components["schemas"]["MeanChange"] | null;
+            /** @enum {string} */
+            conclusion: "better" | "worse" | "unclear" | "unchanged";
+        };
+        /**
+         * Measures
+         * @description What one run of a case comes to. `run_id` is its id in the store.
+         *
+         *     `cost_usd` and `model_time_s` count each model call as it was when it was really made, also if this run took it from
+         *     a record. So runs can be compared, whatever the backtest paid. The cost is null if a model has no known price.
+         *     A higher score is better. `scores` is empty if the run was not scored.
+         */
+        Measures: {
+            run_id: string;
+            status: string;
+            cost_usd: number | null;
+            model_time_s: number;
+            scores: {
+                [key: string]: number;
+            };
         };
         /**
          * Message
@@ -1690,6 +1863,28 @@ export interface components {
          */
         QueueList: {
             queues: components["schemas"]["Queue"][];
+        };
+        /**
+         * RankedCase
+         * @description A case, and whether its scores got better or worse.
+         */
+        RankedCase: {
+            run_id: string;
+            /** @enum {string} */
+            verdict: "same" | "changed" | "failed" | "needs_tool";
+            first_change: components["schemas"]["FirstChange"] | null;
+            reason: string;
+            cost_usd: number;
+            scores: {
+                [key: string]: number;
+            };
+            live_model_calls: number;
+            reused_model_calls: number;
+            old: components["schemas"]["Measures"];
+            new: components["schemas"]["Measures"];
+            baseline: components["schemas"]["Measures"] | null;
+            /** @enum {string} */
+            outcome: "failed" | "needs_tool" | "worse" | "mixed" | "changed" | "better" | "same";
         };
         /**
          * Receiver
@@ -3215,6 +3410,58 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["RunSummary"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    list_backtests: {
+        parameters: {
+            query?: {
+                page?: string;
+                limit?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["BacktestPage"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    get_backtest: {
+        parameters: {
+            query?: {
+                page?: string;
+                limit?: number;
+            };
+            header?: never;
+            path: {
+                backtest_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["BacktestResults"];
                 };
             };
             "4XX": components["responses"]["4XX"];

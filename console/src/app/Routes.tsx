@@ -1,3 +1,4 @@
+import { BacktestPage, BacktestsPage } from "../backtests/BacktestPages";
 import { InboxPage } from "../inbox/InboxPage";
 import { segmentsOf, useAddress } from "../lib/router";
 import { RunsPage } from "../runs/RunsPage";
@@ -11,6 +12,7 @@ export function Routes() {
   if (section === "runs") return <RunRoutes runId={part} />;
   if (section === "compare" && !part) return <RunRoutes />;
   if (section === "inbox" && !part) return <InboxPage />;
+  if (section === "backtests") return part ? <BacktestPage key={part} id={part} /> : <BacktestsPage />;
   if (section === "service") return <ServicePage view={part} />;
   return <NotFound />;
 }

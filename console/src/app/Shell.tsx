@@ -45,6 +45,7 @@ export function Shell({ identity, children }: { identity: Identity; children: Re
               <InboxCount />
             </Section>
           )}
+          {can("list_backtests") && <Section name="backtests" title="Backtests" icon="compare" />}
           <Section name="service" title="Service" icon="server" />
         </nav>
         <GoToRun />

@@ -1,9 +1,9 @@
 import type { Schemas } from "../api/types";
 import { count, duration, number } from "../lib/format";
+import { Figures } from "../ui/Figures";
 import { Loaded, Notice } from "../ui/States";
 import { type Column, Table } from "../ui/Table";
 import { Time } from "../ui/Time";
-import { Figures } from "./Figures";
 import { useStatus } from "./status";
 
 type Fact = [name: string, value: string];

@@ -3,11 +3,11 @@ import { api, body } from "../api/client";
 import type { Schemas } from "../api/types";
 import { compact, cost, count, dollars, number } from "../lib/format";
 import { setQuery, useAddress, withQuery } from "../lib/router";
+import { Figures } from "../ui/Figures";
 import { Link } from "../ui/Link";
 import { Empty, Loaded, Notice } from "../ui/States";
 import { type Column, Table } from "../ui/Table";
 import { Visible } from "../ui/Visible";
-import { Figures } from "./Figures";
 import { SpendingChart, Swatch } from "./SpendingChart";
 import { colourOf, type Grouping, type Period, seriesOf } from "./series";
 

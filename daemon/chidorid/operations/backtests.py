@@ -8,6 +8,9 @@ from dataclasses import replace
 from typing import get_args
 
 from chidori_common import command_runs
+from chidori_common.views.backtest_results.objects import BacktestResults
+from chidori_common.views.backtest_results.ranking import worst_first
+from chidori_common.views.backtest_results.summary import summarize
 from chidori_common.views.backtests import Backtest, Case, Verdict
 from chidori_journal.errors import Invalid, NotFound, WrongState
 from chidori_journal.model.facts import RunPolicy
@@ -104,6 +107,18 @@ class BacktestOperations(Operations):
         backtest = self._view(backtest_id)
         numbers = range(after, min(backtest["finished_cases"], after + CASES_PER_PAGE))
         return backtest, self._stored.cases(backtest_id, numbers)
+
+    @operation(READERS)
+    async def results(self, caller: Principal, backtest_id: str, *, start: int, limit: int) -> BacktestResults:
+        """Return the summary of the cases that have finished, and a page of them with the worst first."""
+        backtest, cases = self._view(backtest_id), list[Case]()
+        numbers = range(backtest["finished_cases"])
+        for first in numbers[::CASES_PER_PAGE]:
+            cases += self._stored.cases(backtest_id, numbers[first : first + CASES_PER_PAGE])
+            await asyncio.sleep(0)  # Other requests get their turn while a long backtest is read.
+        summary, ranked = await asyncio.to_thread(lambda: (summarize(backtest, cases), worst_first(cases)))
+        next_page = str(start + limit) if start + limit < len(ranked) else None
+        return {"backtest": backtest, "summary": summary, "cases": ranked[start:][:limit], "next_page": next_page}
 
     @operation(READERS)
     async def list_backtests(self, caller: Principal) -> list[Backtest]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from chidorid.api.http import catalog
 from chidorid.api.http.callers import Callers, SessionCookie
 from chidorid.api.http.routes.agents import AgentRoutes
+from chidorid.api.http.routes.backtests import BacktestRoutes
 from chidorid.api.http.routes.events import EventRoutes
 from chidorid.api.http.routes.metrics import MetricRoutes
 from chidorid.api.http.routes.runs import RunRoutes
@@ -21,6 +22,7 @@ from chidorid.api.http.server import HttpServer
 from chidorid.api.http_switch import Endpoint
 from chidorid.operations.access import Guard
 from chidorid.operations.admin import AdminOperations
+from chidorid.operations.backtests import BacktestOperations
 from chidorid.operations.browser_tokens import BrowserTokenOperations, BrowserTokens
 from chidorid.operations.deleting import DeletingOperations
 from chidorid.operations.deployments import DeploymentOperations
@@ -63,6 +65,7 @@ def build_http_server(
     deployments: DeploymentOperations,
     counters: Counters,
     viewing: ViewingOperations,
+    backtests: BacktestOperations,
 ) -> HttpServer:
     callers = Callers(endpoint, tokens, browser_sessions, browser_tokens, guard)
     groups = (
@@ -75,6 +78,7 @@ def build_http_server(
         AgentRoutes(inspecting, workers, deployments),
         MetricRoutes(MetricOperations(guard, counters, admin, inspecting, workers)),
         ScheduleRoutes(schedules),
+        BacktestRoutes(backtests),
         ServiceRoutes(admin, workers),
         SpendingRoutes(spending),
         SessionRoutes(signing_in, browser_sessions, tokens, callers, SessionCookie(endpoint), catalog.ROUTES),

@@ -435,6 +435,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
             workers=workers,
             deployments=deployments,
             counters=counters,
+            backtests=backtests,
             viewing=viewing,
         )
 

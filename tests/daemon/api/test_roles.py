@@ -150,6 +150,8 @@ WHO_MAY_OVER_HTTP = {
     "GET /v1/queues": READERS,
     "GET /v1/workers": READERS,
     "GET /v1/spending": READERS,
+    "GET /v1/backtests": READERS,
+    "GET /v1/backtests/{backtest_id}": READERS,
     "GET /v1/schedules": READERS,
     "POST /v1/schedules/{name}/pause": OPERATORS,
     "POST /v1/schedules/{name}/resume": OPERATORS,

@@ -6,6 +6,9 @@ from functools import partial
 from itertools import combinations, islice
 from typing import Any
 
+import grpc
+
+from chidori_common.views.backtest_results.objects import BacktestResults
 from chidori_common.views.run_view import calls, objects
 from chidori_common.views.run_view.reader import Reader, all_records
 from chidori_common.views.run_view.view import RunView
@@ -15,6 +18,8 @@ from chidorictl.page.texts import Texts
 
 # Sixteen rival branches, which is the default limit, make this many pairs.
 _MAX_COMPARISONS = 120
+# The page of a backtest lists every case, and holds the runs of this many.
+_MAX_CASES = 50
 
 
 async def gather(reader: Reader, run_id: str, texts: Texts) -> Json:
@@ -32,6 +37,25 @@ async def gather(reader: Reader, run_id: str, texts: Texts) -> Json:
         for left, right in islice(_pairs(rivals), _MAX_COMPARISONS)
     }
     return {"run_id": run_id, "runs": runs, "comparisons": comparisons}
+
+
+async def gather_backtest(reader: Reader, results: BacktestResults, texts: Texts) -> Json:
+    """Return a backtest's results, and for the worst of the cases that differ, their runs and comparisons."""
+    runs, comparisons = {}, {}
+    for case in islice((each for each in results["cases"] if each["outcome"] != "same"), _MAX_CASES):
+        old, *others = (RunView(reader, run["run_id"]) for run in (case["old"], case["new"], case["baseline"]) if run)
+        try:
+            own = {each.run_id: await _run(reader, each, texts) for each in (old, *others)}
+            compared = {each.run_id: await _comparison(old, each, has_secrets=texts.has_secrets) for each in others}
+        except grpc.RpcError as error:
+            if error.code() not in (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.INVALID_ARGUMENT):
+                raise
+            continue  # A run has been deleted since, or was never started. The case is listed without a link.
+        runs |= own
+        comparisons |= {f"{old.run_id} {other}": texts.packed(each) for other, each in compared.items()}
+    if texts.has_secrets:  # A first change has pieces of texts, and a piece of a secret would not be recognised.
+        results = {**results, "cases": [{**case, "first_change": None} for case in results["cases"]]}
+    return {"run_id": "", "runs": runs, "comparisons": comparisons, "backtest": texts.packed(results)}
 
 
 def _pairs(rivals: Mapping[Any, list[RunView]]) -> Iterator[tuple[RunView, RunView]]:

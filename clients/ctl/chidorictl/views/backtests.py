@@ -5,6 +5,7 @@ import time
 from typing import Self
 
 from chidori_common.views import wording
+from chidori_common.views.backtest_results import ranking, text
 from chidori_common.views.backtests import Backtest, Case
 from chidorictl.views.output import say
 
@@ -31,7 +32,7 @@ def line(case: Case) -> str:
     seq = change and (change["seq"] or change["old_seq"])
     changed = f"{f'seq {seq}: ' if seq else ''}{change['summary']}" if change else ""
     why = case["reason"] if case["verdict"] != "changed" else "; ".join(filter(None, (changed, case["reason"])))
-    return f"{case['run_id']}  {case['verdict']}  {' '.join(why.split())}"
+    return "  ".join(filter(None, (case["run_id"], ranking.outcome(case), text.scores(case), " ".join(why.split()))))
 
 
 def totals(backtest: Backtest) -> str:

@@ -1,3 +1,4 @@
+import type { Schemas } from "../../api/types";
 import type { Page, RunData } from "./runData";
 import { fieldsOfCall, fieldsOfRun, firstMatch } from "./search";
 import type * as T from "./types";
@@ -7,6 +8,8 @@ interface Contents {
   run_id: string;
   runs: Record<string, EmbeddedRun>;
   comparisons: Record<string, { calls: T.Comparison; files: T.FileDiff[] }>;
+  /** The page of a backtest has this, and no `run_id`. */
+  backtest?: Schemas["BacktestResults"];
   texts: string[];
 }
 
@@ -22,8 +25,11 @@ interface EmbeddedRun {
   output: string;
 }
 
-/** Return the id of a report's run, and its data. */
-export function embedded(json: string): [string, RunData] {
+/** What a report is about: a run, or else a backtest. */
+export type Subject = Pick<Contents, "run_id" | "backtest">;
+
+/** Return the subject of a report, and the data of its runs. */
+export function embedded(json: string): [Subject, RunData] {
   const contents: Contents = JSON.parse(json);
   unpack(contents, contents.texts);
   const runs = new Map(Object.entries(contents.runs));
@@ -59,7 +65,7 @@ export function embedded(json: string): [string, RunData] {
     compare: async (id, other) => compared(id, other).calls,
     compareFiles: async (id, other) => whole(compared(id, other).files),
   };
-  return [contents.run_id, data];
+  return [contents, data];
 }
 
 /** A long text is written once, and each use of it is `{"$text": number}`. */

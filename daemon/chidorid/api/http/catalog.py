@@ -6,6 +6,7 @@ import orjson
 
 from chidorid.api.http import openapi
 from chidorid.api.http.routes.agents import AgentRoutes
+from chidorid.api.http.routes.backtests import BacktestRoutes
 from chidorid.api.http.routes.events import EventRoutes
 from chidorid.api.http.routes.metrics import MetricRoutes
 from chidorid.api.http.routes.runs import RunRoutes
@@ -30,6 +31,7 @@ GROUPS: tuple[type, ...] = (
     AgentRoutes,
     MetricRoutes,
     ScheduleRoutes,
+    BacktestRoutes,
     ServiceRoutes,
     SpendingRoutes,
     SessionRoutes,

@@ -16,9 +16,10 @@ from chidori_proto.v1 import backtests_pb2 as pb
 from chidori_proto.v1.runs_pb2 import ReplayRequest, RunFilter
 from chidorictl import agents
 from chidorictl.arguments import filters
+from chidorictl.arguments.backtest_flags import Junit, MaxWorse, MinScore, NoRegression, Report, ResultFlags
 from chidorictl.arguments.options import Env, Include, Json, text
 from chidorictl.arguments.policy_flags import NoIsolate
-from chidorictl.commands.running import replaying
+from chidorictl.commands.running import backtest_results, replaying
 from chidorictl.commands.running.replaying import Code
 from chidorictl.exits import Exit, UsageError
 from chidorictl.remote import remote
@@ -46,6 +47,11 @@ def backtest(
     policy: Annotated[Path | None, Option(metavar="FILE", help="Rules in place of each run's own.")] = None,
     jobs: Annotated[int, Option(metavar="N", min=1, max=256, help="Run this many cases at a time.")] = 4,
     timeout: Annotated[int, Option(metavar="S", min=1, max=2**31, help="Fail a case whose run takes longer.")] = 3600,
+    min_score: MinScore = None,
+    max_worse: MaxWorse = None,
+    no_regression: NoRegression = False,
+    junit: Junit = None,
+    report: Report = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only estimate the cost.")] = False,
     env: Env = None,
     include: Include = None,
@@ -54,12 +60,15 @@ def backtest(
 ) -> Exit:
     """Try new code or another model against recorded runs. Only changed model calls are paid for, and no tool runs.
 
-    Exits with 0 unless a case has failed.
+    Exits with 0 unless a case has failed or a threshold is missed.
     """
     if (runs_dir is not None) == filters.is_set(run_filter):
         raise UsageError("give either --runs-dir, or a filter such as --agent, --label or --since")
     if baseline_file and file.is_dir():
         raise UsageError("a run of `exec` holds its unchanged files; give --baseline in place of --baseline-file")
+    flags = ResultFlags.of(min_score, max_worse, no_regression, junit, report)
+    if flags.thresholds.needs_scores and not score:
+        raise UsageError("--min-score and --no-regression need scores; give a scorer with --score")
     request = pb.StartBacktestRequest(
         code=replaying.replay_request(file, env, no_isolate=no_isolate),
         filter=run_filter,
@@ -85,7 +94,7 @@ def backtest(
         return Exit.SUCCESS
     say(f"{started['id']}: {views.estimate(started) if response.created else 'it is running already, and goes on'}")
     try:
-        return _follow(started["id"], dict(request.code.env), json=json)
+        return _follow(started["id"], dict(request.code.env), flags, json=json)
     except KeyboardInterrupt:
         remote().backtests.CancelBacktest(pb.CancelBacktestRequest(id=started["id"]))
         say(f"{started['id']} is cancelled; the same command takes the replies that it has paid for")
@@ -95,15 +104,22 @@ def backtest(
 def backtests(
     backtest_id: Annotated[str, Argument(metavar="[ID]", callback=text, help="Show this one's cases.")] = "",
     cancel: Annotated[bool, Option("--cancel", help="Stop it.")] = False,
+    min_score: MinScore = None,
+    max_worse: MaxWorse = None,
+    no_regression: NoRegression = False,
+    junit: Junit = None,
+    report: Report = None,
     json: Json = False,
 ) -> Exit:
     """List the backtests, or show one. If that one is running, follow it to its end."""
     if cancel and not backtest_id:
         raise UsageError("--cancel needs the ID of a backtest; `chidorictl backtests` lists them")
+    if (cancel or not backtest_id) and (min_score or max_worse or no_regression or junit or report):
+        raise UsageError("thresholds, --junit and --report are for showing one backtest; give only its ID")
     if cancel:
         remote().backtests.CancelBacktest(pb.CancelBacktestRequest(id=backtest_id))
     elif backtest_id:
-        return _follow(backtest_id, {}, json=json)
+        return _follow(backtest_id, {}, ResultFlags.of(min_score, max_worse, no_regression, junit, report), json=json)
     else:
         found: list[Backtest] = [
             *map(orjson.loads, remote().backtests.ListBacktests(pb.ListBacktestsRequest()).backtests)
@@ -160,7 +176,7 @@ def _fixtures(runs_dir: Path) -> list[Path]:
     return found
 
 
-def _follow(backtest_id: str, env: dict[str, str], *, json: bool) -> Exit:
+def _follow(backtest_id: str, env: dict[str, str], flags: ResultFlags, *, json: bool) -> Exit:
     """Print each case as it finishes. `env` is sent again if the daemon has lost it in a restart."""
     cases: list[Case] = []
     asking = pb.GetBacktestRequest(id=backtest_id)
@@ -188,13 +204,7 @@ def _follow(backtest_id: str, env: dict[str, str], *, json: bool) -> Exit:
                     raise ChidoriError(f"{backtest_id} waits for {found['waiting_for']}")
                 remote().backtests.ResumeBacktest(pb.ResumeBacktestRequest(id=backtest_id, env=env))
             progress.update(found)
-    return _conclude(found, cases, json=json)
-
-
-def _conclude(backtest: Backtest, cases: list[Case], *, json: bool) -> Exit:
-    (say if json else show)(views.totals(backtest))
-    has_passed = backtest["status"] == "completed" and not backtest["verdicts"]["failed"]
-    return Exit.SUCCESS if has_passed else Exit.FAILURE
+    return backtest_results.conclude(found, cases, flags, json=json)
 
 
 COMMANDS = (backtest, backtests)
