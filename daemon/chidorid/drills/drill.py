@@ -95,8 +95,10 @@ class Drill:
 
     async def _report(self, faults: list[Fault]) -> pb.DrillResponse:
         response, search = self._response, self._search
-        unrepeatable = [each for each in faults if each.cause == "unrepeatable"]  # Each check may have met that.
-        faults = [each for each in faults if each.cause != "unrepeatable"] + unrepeatable[:1]
+        if unrepeatable := next((each for each in faults if each.cause == "unrepeatable"), None):
+            # Any check may have met this by chance, so a mere divergence is no evidence of another fault.
+            others = (each for each in faults if each.cause != "unrepeatable")
+            faults = [*(each for each in others if each.symptom or lacks_file(each.attempt)), unrepeatable]
         response.faults.extend(map(self._fault_out, faults))
         # The search knows where its own faults show. Any other shows at every position from its first.
         firsts = (self._first_position(each) for each in faults if not (each.step and search.tried))

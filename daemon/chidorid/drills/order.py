@@ -8,6 +8,7 @@ from chidorid.launching.variations import ALL_SETS, ALL_SETS_WITH_SITES, SITE_PR
 
 _NOT_PYTHON = (".go", ".ts", ".mts", ".js", ".mjs", ".cjs")
 _MOST_SITES = 8
+_AT_ONCE = 9  # The search stops after the first batch of this many that shows a change.
 
 
 async def find_varying_order(resumer: Resumer, replay: Attempt, repeats: int) -> Fault | None:
@@ -18,17 +19,27 @@ async def find_varying_order(resumer: Resumer, replay: Attempt, repeats: int) ->
     variations = [Variation(hash_seed=seed) for seed in range(1, repeats + 1)]
     if not resumer.job.program.source.tree.entry.endswith(_NOT_PYTHON):
         variations.insert(0, Variation(reversed_sets=ALL_SETS))
-    attempts = await asyncio.gather(*(resumer.resume(variation=each) for each in variations))
-    changed = (pair for pair in zip(variations, attempts, strict=True) if not pair[1].ended_like(replay))
-    variation, attempt = next(changed, (None, replay))
-    if variation is None:
+    if (changed := await _first_change(resumer, replay, variations)) is None:
         return None
+    variation, attempt = changed
     shown = attempt if replay.passed else replay
     replay_again, again = await asyncio.gather(resumer.resume(), resumer.resume(variation=variation))
     is_repeatable = replay_again.ended_like(replay) and again.ended_like(attempt)
     if not is_repeatable or resumer.job.program.source.tree.entry.endswith(_NOT_PYTHON):
         return Fault("unrepeatable", shown)
     return Fault("set_order", shown, site=await _site_of_set(resumer, replay) if variation.reversed_sets else "")
+
+
+async def _first_change(
+    resumer: Resumer, replay: Attempt, variations: list[Variation]
+) -> tuple[Variation, Attempt] | None:
+    for start in range(0, len(variations), _AT_ONCE):
+        batch = variations[start : start + _AT_ONCE]
+        attempts = await asyncio.gather(*(resumer.resume(variation=each) for each in batch))
+        for variation, attempt in zip(batch, attempts, strict=True):
+            if not attempt.ended_like(replay):
+                return variation, attempt
+    return None
 
 
 async def _site_of_set(resumer: Resumer, replay: Attempt) -> str:

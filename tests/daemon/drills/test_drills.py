@@ -148,7 +148,7 @@ def test_a_program_with_no_sdk_is_drilled_by_the_rules_of_a_resume(box):
             reply = json.load(urllib.request.urlopen(urllib.request.Request(url, body, headers)))
             return reply["choices"][0]["message"]
 
-        tools = list({"grep", "sed"})
+        tools = tuple({"grep", "sed"})
         messages = [{"role": "user", "content": f"Use {tools}, and run:\\n```sh\\ndate\\n```"}]
         messages += [ask(messages), {"role": "user", "content": f"the command has printed {time.monotonic_ns()}"}]
         ask(messages)

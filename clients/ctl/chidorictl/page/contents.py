@@ -41,7 +41,8 @@ async def gather(reader: Reader, run_id: str, texts: Texts) -> Json:
 
 async def gather_backtest(reader: Reader, results: BacktestResults, texts: Texts) -> Json:
     """Return a backtest's results, and for the worst of the cases that differ, their runs and comparisons."""
-    runs, comparisons = {}, {}
+    runs: Json = {}
+    comparisons: Json = {}
     for case in islice((each for each in results["cases"] if each["outcome"] != "same"), _MAX_CASES):
         old, *others = (RunView(reader, run["run_id"]) for run in (case["old"], case["new"], case["baseline"]) if run)
         try:

@@ -107,7 +107,7 @@ def _conclusion(pairs: _Pairs, kind: str, unfinished: int) -> Conclusion:
 def _notes(backtest: Backtest, ended: Sequence[Case], names: Sequence[str], unfinished: int) -> Iterator[str]:
     changed = [case for case in ended if case["verdict"] == "changed"]
     if unfinished:
-        caution = " A score counts as better only if it would with the worst result in those." if names else ""
+        caution = " A score is called better only if that holds when those count as the largest fall." if names else ""
         yield f"The means leave out {wording.count(unfinished, 'case')} that did not come to an end.{caution}"
     for name in names:
         if lacking := sum(name not in ranking.score_changes(case) for case in ended):

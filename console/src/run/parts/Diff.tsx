@@ -98,7 +98,11 @@ export function WordDiff({ text }: { text: string }) {
     <pre className="word-diff">
       {text.split(/(\[-.*?-\]|\{\+.*?\+\})/s).map((piece, index) => {
         const Tag = index % 2 === 0 ? "span" : piece.startsWith("[") ? "del" : "ins";
-        return <Tag key={index}>{index % 2 ? piece.slice(2, -2) : piece}</Tag>;
+        return (
+          <Tag key={index}>
+            <Visible text={index % 2 ? piece.slice(2, -2) : piece} />
+          </Tag>
+        );
       })}
     </pre>
   );
