@@ -63,7 +63,7 @@ class LimitsConfig(Shape):
 
 
 class RunsConfig(Shape):
-    """`[runs]`: the timeouts of leases, replay, parking, cleanup and shutdown, and the bounds on warm runs."""
+    """`[runs]`: timeouts, the bounds on warm runs and on stored output, and the variables that runs may be given."""
 
     lease_ttl_s: float = Field(default=30.0, ge=0.5, le=86_400)
     replay_grace_s: PositiveFloat = 10.0
@@ -73,6 +73,8 @@ class RunsConfig(Shape):
     warm_mb: NonNegativeInt = 1024
     cleanup_s: PositiveFloat = 30.0
     drain_s: NonNegativeFloat = 30.0
+    stored_output_kb: int = Field(default=1024, ge=0, le=16_384)
+    env: list[Annotated[str, Field(pattern=r"^[^=\x00]+$")]] | None = None
 
 
 class QueueConfig(Shape):
@@ -351,6 +353,7 @@ class Config(Shape):
     hosts: dict[Annotated[str, AfterValidator(_valid_host)], HostLimits] = Field(default_factory=dict)
     prices: dict[str, Price] = Field(default_factory=dict)
     runners: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
+    paths: dict[AbsolutePath, AbsolutePath] = Field(default_factory=dict)
     _path: Path | None = PrivateAttr(default=None)
     _text: str = PrivateAttr(default="")
 

@@ -32,6 +32,8 @@ class Home:
         self.restored = path / "store.restored"
         self.compaction_request = path / "compact"
         self.cache = path / "cache"
+        self.cached_output = self.cache / "output"  # With a shared store, this takes the place of `output`.
+        self.term = path / "term"
         self.scratch = path / "scratch"
         self.authority = path / "authority.key"
         self.certificates = path / "certificates"

@@ -6,6 +6,7 @@ from typing import get_args
 from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.state import RunState
 from chidorid.config import Config, QueueConfig
+from chidorid.host_paths import HostPaths
 from chidorid.policy import parsing
 from chidorid.policy.rules import Policy, Profile
 from chidorid.rate_limits.demands import LimitTables
@@ -19,7 +20,8 @@ WORKERS_QUEUE = "workers"
 class Settings:
     """The settings in force. A reload changes this object in place, so read a setting each time that it is needed."""
 
-    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+    def __init__(self, config: Config, environ: Mapping[str, str], *, is_shared: bool = False) -> None:
+        self.is_shared = is_shared  # Daemons on other hosts may have had these runs, and may have them next.
         self.configure(config, environ)
 
     def configure(self, config: Config, environ: Mapping[str, str]) -> None:
@@ -32,6 +34,7 @@ class Settings:
         self.policy = config.policy
         self.runs = config.runs
         self.sandbox = config.sandbox
+        self.paths = HostPaths(config.paths)
         self.retention_ms = {Status(name): age_ms for name, age_ms in config.retention if age_ms is not None}
         self.queues = {LAUNCHED_QUEUE: QueueConfig(), WORKERS_QUEUE: QueueConfig(), **config.queues}
 

@@ -57,6 +57,7 @@ def launch_in(launch: runs_pb2.Launch, source: Source) -> Launch:
         (*launch.env_names,),
         ignore_rules=launch.ignore_rules,
         search_path=tuple(launch.search_path),
+        needs=tuple(launch.needs),
     )
 
 

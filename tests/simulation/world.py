@@ -143,6 +143,8 @@ class Daemon:
             own_effects=own_effects(_Providers(world.outside), {}, settings),
             runners=None,
             launcher=SimpleNamespace(clock_file=lambda token: SimpleNamespace(update=lambda **_: None)),
+            host=None,
+            guard=None,
             outputs=None,
             copies_folder=None,
             gateway_url="",

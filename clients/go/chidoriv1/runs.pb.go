@@ -955,7 +955,10 @@ type Launch struct {
 	SearchPath []string `protobuf:"bytes,6,rep,name=search_path,json=searchPath,proto3" json:"search_path,omitempty"`
 	// The name of the deployed agent that the code came from, or empty. The daemon fills this in, and ignores it in a
 	// request.
-	Deployment    string `protobuf:"bytes,10,opt,name=deployment,proto3" json:"deployment,omitempty"`
+	Deployment string `protobuf:"bytes,10,opt,name=deployment,proto3" json:"deployment,omitempty"`
+	// What the agent takes from its host, such as packages, so that a daemon on another host can tell what it lacks. A
+	// daemon that shares its store fills this in. Leave it empty.
+	Needs         []string `protobuf:"bytes,11,rep,name=needs,proto3" json:"needs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1044,6 +1047,13 @@ func (x *Launch) GetDeployment() string {
 		return x.Deployment
 	}
 	return ""
+}
+
+func (x *Launch) GetNeeds() []string {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
 }
 
 // The process that holds a lease.
@@ -5355,7 +5365,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\n" +
 	"occurrence\x18\x0e \x01(\rR\n" +
 	"occurrenceB\x11\n" +
-	"\x0f_default_answer\"\xff\x01\n" +
+	"\x0f_default_answer\"\x95\x02\n" +
 	"\x06Launch\x12\x1f\n" +
 	"\vsource_root\x18\x01 \x01(\tR\n" +
 	"sourceRoot\x12%\n" +
@@ -5369,7 +5379,8 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\n" +
 	"deployment\x18\n" +
 	" \x01(\tR\n" +
-	"deployment\"l\n" +
+	"deployment\x12\x14\n" +
+	"\x05needs\x18\v \x03(\tR\x05needs\"l\n" +
 	"\x05Owner\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +

@@ -41,6 +41,12 @@ def local_files(path: Path, content: bytes, entry: Path, root: Path, python: str
     return files
 
 
+def top_level_names(content: bytes, python: str) -> frozenset[str]:
+    """Return the first part of each name that `content` may import absolutely."""
+    found = _imports_of(content, python)
+    return frozenset() if isinstance(found, str) else frozenset(parts[0] for level, parts in found if not level)
+
+
 def import_root(entry: Path, python: str = "") -> Path:
     """Return the folder that the entry imports from: its own, or the one above its package if it imports from that."""
     package = _outermost_package(entry)

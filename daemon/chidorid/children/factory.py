@@ -7,9 +7,8 @@ from chidori_journal.model import transitions
 from chidori_journal.model.facts import Parentage
 from chidori_proto.v1.common_pb2 import Source
 from chidorid.effects.context import EffectContext
-from chidorid.launching import programs
+from chidorid.launching.host import Host
 from chidorid.launching.programs import Program
-from chidorid.launching.runners import Runners
 from chidorid.runs.backtesting import following
 from chidorid.runs.lookup import RelatedRuns
 from chidorid.runs.resources.environments import Environments
@@ -20,10 +19,10 @@ from chidorid.settings import Settings
 class ChildFactory:
     """Creates children. A child inherits its parent's restrictions and secrets, and never gets more than those."""
 
-    def __init__(self, runs: RelatedRuns, environments: Environments, runners: Runners, settings: Settings) -> None:
+    def __init__(self, runs: RelatedRuns, environments: Environments, host: Host, settings: Settings) -> None:
         self._runs = runs
         self._environments = environments
-        self._runners = runners
+        self._host = host
         self._settings = settings
 
     def caller(self, context: EffectContext) -> Run:
@@ -37,15 +36,10 @@ class ChildFactory:
         return run
 
     def find_program(self, parent: Run, path: str, sent: Mapping[str, Source]) -> Program:
-        """A deployed agent's children come from its own source if that has them, since its folder may have changed."""
-        launch, versions = parent.state.placement.launch, parent.versions
+        launch = parent.state.placement.launch
         if launch and (recorded := following.recorded_program(parent, launch, path)):
             return Program(*recorded)
-        if launch and launch.deployment and path not in sent:
-            own = Program(versions.source(parent.state.source.candidate or versions.head_tree()), launch)
-            if found := programs.find_within(own, path, self._runners):
-                return found
-        return programs.find(path, sent, parent.state.placement, self._runners)
+        return self._host.find_child(parent, path, sent)
 
     def require_depth(self, parent: Run) -> None:
         """Raise `Invalid` if a child of this run would be nested too deeply."""

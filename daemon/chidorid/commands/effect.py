@@ -26,6 +26,7 @@ from chidorid.runs.policies import nearest_policy
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
 from chidorid.sandbox.commands import CommandSandbox
+from chidorid.settings import Settings
 from chidorid.shortages import RETRY_AFTER_SHORTAGE_S, is_shortage
 from chidorid.validation import Bytes, Shape
 
@@ -78,7 +79,9 @@ class Exec(Task[ExecArgs]):
         environments: Environments,
         staging: Staging,
         running: RunningCommands,
+        settings: Settings,
     ) -> None:
+        self._settings = settings
         self._runs = runs
         self._copies = copies
         self._launcher = launcher
@@ -154,11 +157,12 @@ class Exec(Task[ExecArgs]):
             raise _Refused("FileError", f"the workspace has no folder {args.cwd!r} to run the command in")
         state = run.state
         home = state.placement.launch or state.placement.workplace
-        python = home.python if home else ""
-        if warning := surroundings.missing_parts(state.inputs.host_folder):
+        paths = self._settings.paths
+        python, host = paths.of(home.python) if home else "", paths.folder(state.inputs.host_folder)
+        if warning := surroundings.missing_parts(host):
             records.warn(run.owner, warning)
         needs = surroundings.Needs(sandbox.backend, [python] if python else [])
-        arrange = partial(surroundings.arrange, self._launcher.sandbox, copy, state.inputs.host_folder, needs)
+        arrange = partial(surroundings.arrange, self._launcher.sandbox, copy, host, needs)
         place = await turn.on_disk(arrange)
         env = surroundings.variables(place, self._environments.inherited, python, args.env)
         stdin = args.stdin.encode() if isinstance(args.stdin, str) else args.stdin.data

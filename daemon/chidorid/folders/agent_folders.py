@@ -63,7 +63,7 @@ class AgentFolders:
         root, epoch = self._root_of(run), run.epoch
         if run.owner is not run or run.state.relations.actor:
             _record_first_version(run)
-        if warning := surroundings.missing_parts(run.state.inputs.host_folder):
+        if warning := surroundings.missing_parts(self._settings.paths.folder(run.state.inputs.host_folder)):
             records.warn(run.owner, warning)
         while earlier := self._by_root.get(root):
             await self._move_away(earlier)

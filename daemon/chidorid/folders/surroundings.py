@@ -15,6 +15,8 @@ from chidorid.sandbox.places import Access, Mount, Place, Wanted
 from chidorid.sandbox.sandbox import Sandbox
 from chidorid.sandbox.view import View
 
+HISTORY = "git's history"
+
 _GIT_OBJECTS = ".git/host-objects"
 _VIRTUAL_ENVIRONMENTS = (".venv", "venv")
 _TOOLS = ("python3", "node", "go", "java", "git", "make")
@@ -81,16 +83,16 @@ def arrange(sandbox: Sandbox, copy: PrivateCopy, host: HostFolder | None, needs:
     return place
 
 
-def missing_parts(host: HostFolder | None) -> str:
-    """Return a warning if this host lacks parts of the project that the store does not hold, or an empty string."""
-    if host is None:
-        return ""
+def missing_from(host: HostFolder) -> list[str]:
     missing = [
         name for name in host.ignored_at_start if host.recorded or not os.path.isdir(Path(host.path, _as_path(name)))
     ]
-    if host.git_objects and not os.path.isdir(host.git_objects):
-        missing.append("git's history")
-    if not missing:
+    return [*missing, HISTORY] if host.git_objects and not os.path.isdir(host.git_objects) else missing
+
+
+def missing_parts(host: HostFolder | None) -> str:
+    """Return a warning if this host lacks parts of the project that the store does not hold, or an empty string."""
+    if host is None or not (missing := missing_from(host)):
         return ""
     return f"the run has gone on without these parts of {host.path}, which are not stored: {', '.join(missing)}"
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
-from chidori_journal.errors import Invalid
 from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
+from chidorid.lacks import HostLacks
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +46,9 @@ class Language(Protocol):
 
 
 def require(program: str, advice: str) -> str:
-    """Return the path of a program, or raise `Invalid` with `advice` if the daemon cannot find it."""
+    """Return the path of a program, or raise `HostLacks` with `advice` if the daemon cannot find it."""
     if "\0" in program or not (found := shutil.which(program)):
-        raise Invalid(f"the daemon finds no program {program!r}; {advice}")
+        raise HostLacks(f"the daemon finds no program {program!r}; {advice}")
     return found
 
 

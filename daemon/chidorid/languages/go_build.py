@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import TypedDict
 
 _MISSING_MODULES = re.compile(r"GOPROXY=off|missing go\.sum|updates to go\.mod|no required module|cannot find module")
+# These are faults of the host, and not of the source.
+HOST_LACKS = re.compile(r".*(?:GOPROXY=off|replacement directory .* does not exist|requires go ?>=).*")
 
 
 class Plan(TypedDict):

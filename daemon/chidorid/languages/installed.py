@@ -17,7 +17,7 @@ def command(words: Sequence[str], launch: Launch) -> Command:
     if not words:
         raise Invalid("a run of a command needs the command as its arguments")
     project, name = Path(launch.working_folder), words[0]
-    search_path = os.pathsep.join(str(project / each) for each in (*launch.search_path, *PROJECT_TOOLS))
+    search_path = _search_path(launch)
     # A program in the project is run from the private copy, so the real file may be gone by now.
     program = name if "/" in name else shutil.which(name, path=search_path)
     if program is None:
@@ -36,6 +36,21 @@ def command(words: Sequence[str], launch: Launch) -> Command:
     homes = installations.toolchain_homes(launch.search_path)
     env = {name: str(folder) for name, folder in homes.items() if name not in launch.env_names}
     return Command(argv, read=(*read, *homes.values()), programs=tuple(pythons), env=env)
+
+
+def programs_outside_project(words: Sequence[str], launch: Launch) -> list[str]:
+    """Return the installed files that running `words` starts: the program, and the interpreter of a script."""
+    project, search_path = Path(launch.working_folder), _search_path(launch)
+    program = words and (words[0] if "/" in words[0] else shutil.which(words[0], path=search_path))
+    if not program:
+        return []
+    path = Path(os.path.normpath(project / str(program)))
+    interpreter = Path(installations.interpreter_of(installations.start_of(path), search_path))
+    return [str(each) for each in (path, interpreter) if each.is_file() and not each.is_relative_to(project)]
+
+
+def _search_path(launch: Launch) -> str:
+    return os.pathsep.join(str(Path(launch.working_folder, each)) for each in (*launch.search_path, *PROJECT_TOOLS))
 
 
 def _is_python(program: Path) -> bool:

@@ -9,9 +9,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from chidori_journal.errors import Invalid
 from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
+from chidorid.lacks import HostLacks
 from chidorid.languages.base import Command, require, sdk_advice
 
 ENDINGS: tuple[str, ...] = (".ts", ".mts", ".js", ".mjs", ".cjs")
@@ -21,6 +21,7 @@ _LOADER = Path(__file__).resolve().with_name("node_loader")
 # The daemon reports a script's last line of output as the reason why it failed. By default that is Node's version.
 _FLAGS = ("--no-extra-info-on-fatal-exception", "--import", (_LOADER / "register.mjs").as_uri())
 _IMPORTS_SDK = re.compile(rb"""\b(?:from|import|require)\s*\(?\s*["']chidori-client["']""")
+_PACKAGE = re.compile(rb"""\b(?:from|import|require)\s*\(?\s*["']((?:@[\w.-]{1,100}/)?\w[\w.-]{0,100})["'/]""")
 _GET_NODE = "install Node 20.6 or later, as with `conda install -c conda-forge nodejs`, then restart the daemon"
 
 
@@ -32,7 +33,7 @@ def check(source: Source, launch: Launch) -> None:
     )
     if needs_sdk and not _sdk_in(_module_folders(source, launch)):
         advice = sdk_advice("typescript", 'npm install "./$(npm pack --silent {})"')
-        raise Invalid(f"{source.tree.entry} needs the TypeScript SDK; in its project, {advice}")
+        raise HostLacks(f"{source.tree.entry} needs the TypeScript SDK; in its project, {advice}")
 
 
 def command(source: Source, launch: Launch, pinned: Path, cache: Path) -> Command:
@@ -45,6 +46,16 @@ def command(source: Source, launch: Launch, pinned: Path, cache: Path) -> Comman
         read=(_LOADER, *folders, *linked, *(each for path in linked for each in _above(path)), *manifests),
         env={"CHIDORI_NODE_SDK": str(_sdk_in(folders) or ""), "NODE_PATH": os.pathsep.join(map(str, folders))},
     )
+
+
+def imported_packages(source: Source) -> set[str]:
+    code = (content for name, content in source.contents.items() if name.endswith((*ENDINGS, ".tsx", ".jsx")))
+    return {name.decode() for content in code for name in _PACKAGE.findall(content)}
+
+
+def installed_among(packages: set[str], source: Source, launch: Launch) -> set[str]:
+    folders = _module_folders(source, launch) if packages else []
+    return {name for name in packages if any(os.path.isdir(folder / name) for folder in folders)}
 
 
 def _module_folders(source: Source, launch: Launch) -> list[Path]:

@@ -23,6 +23,8 @@ from chidorid.config import Config
 from chidorid.folders import surroundings
 from chidorid.folders.agent_folder import AgentFolder
 from chidorid.home import Home
+from chidorid.host_paths import HostPaths
+from chidorid.languages import go_build
 from chidorid.languages.clock_files import ClockFile, time_zone
 from chidorid.launching import command_setup, output_filter, standard_input
 from chidorid.launching.output import Output
@@ -121,6 +123,7 @@ class Launcher:
         self.sandbox = Sandbox(config.sandbox, hidden, probe_in=self._home.scratch, proxy=self._proxy)
         self.commands = CommandSandbox(self.sandbox)
         self._requires_sandbox = config.sandbox.required
+        self._paths = HostPaths(config.paths)
 
     def is_in_use(self, source_id: str) -> bool:
         return source_id in self._in_use
@@ -162,6 +165,12 @@ class Launcher:
         """Return the time zone of a process that is given these variables."""
         return time_zone({**self._environments.inherited, **env})
 
+    def lacked_by_build(self, job: Job, code: int) -> str:
+        """Return what the compiler missed on this host, if that is why a process has exited."""
+        printed = job.output.tail().rpartition("[chidorid]")[2] if code == _BUILD_FAILED else ""
+        found = go_build.HOST_LACKS.search(printed)
+        return found[0].strip() if found else ""
+
     def permanent_failure(self, job: Job, code: int) -> Failure | None:
         """Return the failure of a process that has exited, if another attempt would end the same way."""
         if code == _BUILD_FAILED:
@@ -171,6 +180,8 @@ class Launcher:
 
     def spawn(self, job: Job, folder: AgentFolder, exited: Callable[[int], None]) -> int:
         """Start a process, and return its pid. `exited` gets its exit code, or minus the signal that killed it."""
+        program = Program(job.program.source, self._paths.launch(job.program.launch))
+        job = replace(job, program=program, project=replace(job.project, host=self._paths.folder(job.project.host)))
         launch, root = job.program.launch, self._check_out(job.program)
         arguments = [*map(job.vault.reveal_text, job.arguments)]
         command = self._runners.command(job.program.source, launch, root, self._home.cache, arguments)

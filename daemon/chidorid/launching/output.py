@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,14 +42,21 @@ class Output:
         with self.out.open("rb") as out:
             return out.read(limit).decode(errors="replace")
 
-    def read(self, offset: int, limit: int, run_id: str, *, stdout: bool = False) -> tuple[bytes, int]:
-        """Return a part of the log or of standard output, with the run's tokens masked, and the size of the whole."""
+    def read(
+        self, offset: int, limit: int, run_id: str, *, stdout: bool = False, secrets: Collection[bytes] = ()
+    ) -> tuple[bytes, int]:
+        """Return a part of the log or of standard output, and the size of the whole.
+
+        The run's tokens are masked, and so are `secrets`.
+        """
         token = re.compile(rb"(?<=%b:)[0-9a-f]{48}" % re.escape(run_id).encode())
-        margin = len(run_id) + 49  # A token may lie across either end of the part.
+        margin = longest_secret(run_id, secrets)  # A secret may lie across either end of the part.
         with suppress(FileNotFoundError), (self.out if stdout else self.log).open("rb") as log:
             size = log.seek(0, 2)
             start = log.seek(min(max(0, offset - margin), size))
             masked = token.sub(b"*" * 48, log.read(limit + 2 * margin))
+            for secret in secrets:
+                masked = masked.replace(secret, b"*" * len(secret))
             return masked[offset - start :][:limit], size
         return b"", 0
 
@@ -76,11 +84,15 @@ class Outputs:
     """The folder that holds the output of all runs."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
 
     def of(self, name: int | str) -> Output:
         """Return the output of the run with this number, or of a verification with this name."""
-        return Output(self._folder / f"{name}.log")
+        return Output(self.folder / f"{name}.log")
+
+
+def longest_secret(run_id: str, secrets: Collection[bytes]) -> int:
+    return max((len(run_id) + 49, *map(len, secrets)))
 
 
 def _tail_of(path: Path) -> str:

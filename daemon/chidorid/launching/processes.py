@@ -4,27 +4,47 @@ import os
 import signal
 import socket
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 import psutil
 
 from chidori_journal.model.leases import Owner
+from chidori_journal.model.values import digest
 
 _HOST = socket.gethostname()
 # On Linux a start time is derived from the boot time, which moves when the clock is adjusted.
 _START_TOLERANCE_S = 2.0
 
 
+@cache
+def this_machine() -> str:
+    """Return a text that is the same for exactly those processes which mean the same by a pid."""
+    try:
+        facts = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
+    except OSError:
+        facts = f"{_HOST} {psutil.boot_time()}"
+    return digest(facts.encode())[:16]
+
+
+def is_elsewhere(owner: Owner) -> bool:
+    """Whether a daemon saw this process on another host, in another container, or before the last boot."""
+    return owner.machine not in ("", this_machine())
+
+
 def owner_of(pid: int, host: str = _HOST) -> Owner:
     if pid and host == _HOST:
         with suppress(psutil.Error, OverflowError):
-            return Owner(host, pid, psutil.Process(pid).create_time())
+            return Owner(host, pid, psutil.Process(pid).create_time(), this_machine())
     return Owner(host, pid)
 
 
 def is_gone(owner: Owner) -> bool:
-    """Whether the process is known to have ended. That cannot be known of a process on another host."""
+    """Whether a process that was on a daemon's machine is not on this one now. Of any other, that is not known."""
     if not owner.started_at:
         return False
+    if is_elsewhere(owner):
+        return True
     try:
         process = psutil.Process(owner.pid)
         is_another = abs(process.create_time() - owner.started_at) > _START_TOLERANCE_S

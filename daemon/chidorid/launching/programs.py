@@ -1,7 +1,9 @@
 """Finding the code of a child that an agent asks for."""
 
 import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +16,9 @@ from chidori_proto.v1 import common_pb2
 from chidorid import wire
 from chidorid.launching.runners import Runners
 
+_STARTS_CHILDREN = re.compile(rb"call_?agent|spawn|branch", re.IGNORECASE)
+_NAMED_CODE = re.compile(rb"""["'`]([\w./-]{1,200}\.(?:py|[cm]?[jt]s|go|sh))["'`]""")
+
 
 @dataclass(frozen=True, slots=True)
 class Program:
@@ -23,7 +28,7 @@ class Program:
     launch: Launch
 
 
-def find(path: str, sent: Mapping[str, common_pb2.Source], placement: Placement, runners: Runners) -> Program:
+def find(path: str, sent: Mapping[str, common_pb2.Source], placement: Placement) -> Program:
     """Return the code at `path`. It is read from the run's working folder, unless the agent has `sent` it."""
     place = readable_launch(placement)
     if path in sent:
@@ -35,18 +40,33 @@ def find(path: str, sent: Mapping[str, common_pb2.Source], placement: Placement,
     launch = Launch(source.tree.entry, root, "")
     if place:
         launch = Launch(source.tree.entry, root, place.working_folder, place.python, place.env_names)
-        launch = replace(launch, ignore_rules=place.ignore_rules)
-    runners.check(source, launch)
+        launch = replace(launch, ignore_rules=place.ignore_rules, needs=place.needs)
     return Program(source, launch)
 
 
-def find_within(program: Program, path: str, runners: Runners) -> Program | None:
+def find_within(program: Program, path: str) -> Program | None:
     """Return the child at `path` if that file is in the stored source of `program`. The disk is not read."""
     launch = program.launch
     entry = os.path.relpath(Path("/", launch.working_folder, path), launch.source_root or "/")
-    if found := with_entry(program, entry):
-        runners.check(found.source, found.launch)
-    return found
+    return with_entry(program, entry)
+
+
+def with_named_children(program: Program) -> Source:
+    """Return a program's source, together with the code of the children whose files it names, and of theirs."""
+    launch, contents = program.launch, dict(program.source.contents)
+    root, pending, seen = Path(launch.source_root), list(contents.values()), set[bytes]()
+    while launch.source_root and launch.working_folder and pending:
+        code = pending.pop()
+        for name in set(_NAMED_CODE.findall(code) if _STARTS_CHILDREN.search(code) else ()) - seen:
+            seen.add(name)
+            with suppress(capture.BadSource, Invalid, OSError, ValueError, RuntimeError):  # It may name no child.
+                entry = Path(launch.working_folder, name.decode()).resolve()
+                files = wire.source_in(capture.capture(entry, root, launch.python)).contents
+                pending += [content for path, content in files.items() if path not in contents]
+                contents = {**files, **contents}
+    with suppress(Invalid):  # Together they are too large.
+        return Source.of(program.source.tree.entry, contents)
+    return program.source
 
 
 def with_entry(program: Program, entry: str) -> Program | None:

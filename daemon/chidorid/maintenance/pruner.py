@@ -17,11 +17,14 @@ from chidori_journal.errors import ChidoriError, Damaged, NotFound, StoreUnavail
 from chidori_journal.model.state import RunState
 from chidori_journal.replay.ledger import Ledger
 from chidori_journal.storage import pruning
+from chidori_journal.storage.codec import number_key
+from chidori_journal.storage.operations import PutKeys
 from chidori_journal.storage.pruning import Member
 from chidori_journal.storage.store import Store
 from chidori_journal.storage.writer import Writer
 from chidori_proto.v1.admin_pb2 import PruneResponse
 from chidorid.home import Home
+from chidorid.launching.stored_output import TABLE as OUTPUT
 from chidorid.maintenance import leftovers, replaced
 from chidorid.maintenance.shared_store import SharedStore
 from chidorid.persistence.committer import Committer
@@ -223,7 +226,9 @@ class Pruner:
                 )
         finally:
             self._runs.forget(set())
-        await self._wait_for_processes({member.number for family in families for member in family})
+        numbers = {member.number for family in families for member in family}
+        await self._wait_for_processes(numbers)
+        await self._delete_late_output(numbers)
         await self._collect_garbage()
 
     def _are_there_replaced_stores(self) -> bool:
@@ -234,6 +239,14 @@ class Pruner:
         deadline = time.monotonic() + _EXIT_TIMEOUT_S
         while any(each.has_copy_of(run_numbers) for each in self._copies) and time.monotonic() < deadline:
             await asyncio.sleep(_EXIT_POLL_S)
+
+    async def _delete_late_output(self, run_numbers: set[int]) -> None:
+        """Output that was on its way to the store may have been committed just after its run was deleted."""
+        if any(table == OUTPUT for rows in self._committer.pending_rows() for table, _ in rows):
+            await self._committer.synced()
+        rows = (row for number in run_numbers for row in self._store.scan_keys(OUTPUT, number_key(number)))
+        if late := await asyncio.to_thread(list, rows):
+            await self._committer.commit(PutKeys([(OUTPUT, key, None) for key, _ in late]))
 
     async def _blank_log_lines(self) -> None:
         with suppress(OSError):  # The daemon may log elsewhere.
@@ -254,7 +267,8 @@ class Pruner:
         for each in self._copies:
             await each.finish_removals()
         await self._blank_log_lines()
-        await asyncio.to_thread(leftovers.remove_output, self._home.output, self._store)
+        for folder in (self._home.output, self._home.cached_output):
+            await asyncio.to_thread(leftovers.remove_output, folder, self._store)
         collection = self._store.garbage_collection(keep=self._uploads.pending())
         try:
             await self._maintain(collection.begin)

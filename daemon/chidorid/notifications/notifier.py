@@ -14,7 +14,7 @@ from chidori_journal.storage.operations import KeyValueTable, PutKeys
 from chidori_journal.storage.store import Store
 from chidori_proto.v1.admin_pb2 import ReceiverStatus
 from chidorid.clock import now_ms
-from chidorid.notifications import events
+from chidorid.notifications import events, fingerprints
 from chidorid.notifications.deliveries import Deliveries
 from chidorid.notifications.posting import Poster, Refusal
 from chidorid.notifications.receivers import ID_BYTES, Receiver
@@ -48,7 +48,10 @@ class _Key(NamedTuple):
 class Notifier:
     """Looks at each write of a run, and adds a row to it for each event and each receiver that wants that event."""
 
-    def __init__(self, store: Store, committer: Committer, poster: Poster, receivers: list[Receiver]) -> None:
+    def __init__(
+        self, store: Store, committer: Committer, poster: Poster, receivers: list[Receiver], *, is_shared: bool
+    ) -> None:
+        self._is_shared = is_shared
         self._store = store
         self._committer = committer
         self._poster = poster
@@ -58,6 +61,10 @@ class Notifier:
 
     def start(self) -> None:
         """Take up the notifications that are stored."""
+        if self._is_shared and self._receivers:
+            self._committer.submit(
+                PutKeys([("notes", fingerprints.NOTE, fingerprints.encode(self._receivers.values()))])
+            )
         for key in sorted(self._stored_keys(), key=lambda key: key.at_ms):
             self._deliver(key)
 

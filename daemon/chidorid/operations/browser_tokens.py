@@ -5,7 +5,6 @@ run is deleted, or if the operator's token is replaced.
 """
 
 import base64
-import hmac
 import secrets
 from collections.abc import Collection
 from contextlib import suppress
@@ -20,6 +19,7 @@ from chidorid.clock import now_ms
 from chidorid.operations.access import BACKENDS, Guard, Operations, Principal, RunScope, operation
 from chidorid.operations.arguments import MAX_NAME_CHARACTERS
 from chidorid.operations.lookup import RunLookup
+from chidorid.operations.signers import Signer
 from chidorid.operations.tokens import Tokens
 from chidorid.runs.ids import MAX_STORED_ID_BYTES
 
@@ -37,17 +37,17 @@ class IssuedToken:
 
 
 class BrowserTokens:
-    """Signs and checks the tokens. The key is the operator's token, which no backup or mirror has."""
+    """Signs and checks the tokens."""
 
-    def __init__(self, store: Store, tokens: Tokens, operator_token: str) -> None:
+    def __init__(self, store: Store, tokens: Tokens, signer: Signer) -> None:
         self._store = store
         self._tokens = tokens
-        self._key = hmac.digest(operator_token.encode(), b"browser tokens", "sha256")
+        self._signer = signer
 
-    def sign(self, issuer: Principal, run: RunState, scope: RunScope, expires_at_ms: int) -> str:
+    async def sign(self, issuer: Principal, run: RunState, scope: RunScope, expires_at_ms: int) -> str:
         terms = [issuer.name, expires_at_ms, scope.token_id, run.id, sorted(scope.signals), scope.nested, scope.person]
         encoded = _encoded(orjson.dumps(terms))
-        return f"{PREFIX}{encoded}.{self._signature(encoded, issuer, run)}"
+        return f"{PREFIX}{encoded}.{_encoded(await self._signer.sign(self._signed(encoded, issuer, run)))}"
 
     def authenticate(self, token: str) -> Principal:
         """Every failure is the same, so that a forged token cannot find out which runs or issuers exist."""
@@ -56,8 +56,11 @@ class BrowserTokens:
             match orjson.loads(base64.urlsafe_b64decode(encoded + "==")):
                 case [str(name), int(until_ms), str(token_id), str(run_id), list(signals), bool(nested), str(person)]:
                     issuer, run = self._tokens.with_name(name), self._stored(run_id)
-                    expected = self._signature(encoded, issuer, run) if issuer and run else ""
-                    is_signed = hmac.compare_digest(signature.encode(), expected.encode())
+                    given = base64.urlsafe_b64decode(signature + "==")
+                    is_signed = self._signer.verify(
+                        self._signed(encoded, issuer, run) if issuer and run else b"", given
+                    )
+                    is_signed &= signature == _encoded(given)  # The decoder lets some changes to the text pass.
                     if issuer and run and is_signed and now_ms() < until_ms:
                         scope = RunScope(token_id, run_id, run.number, frozenset(signals), nested, person)
                         return replace(issuer.delegate(until_ms), role="browser", scope=scope)
@@ -66,10 +69,11 @@ class BrowserTokens:
     def _stored(self, run_id: str) -> RunState | None:
         return self._store.run(run_id) if 0 < len(run_id.encode()) <= MAX_STORED_ID_BYTES else None
 
-    def _signature(self, encoded: str, issuer: Principal, run: RunState) -> str:
+    def _signed(self, encoded: str, issuer: Principal, run: RunState) -> bytes:
         """This covers what tells the issuer and the run from later ones of the same names."""
-        signed = [encoded, self._tokens.digest_of(issuer), run.number, run.identity.created_at_ms, run.identity.seed]
-        return _encoded(hmac.digest(self._key, orjson.dumps(signed), "sha256"))
+        # Each daemon has an operator's token of its own, from which its key derives.
+        token = self._tokens.digest_of(issuer) if issuer.name else ""
+        return orjson.dumps([encoded, token, run.number, run.identity.created_at_ms, run.identity.seed])
 
 
 class BrowserTokenOperations(Operations):
@@ -91,7 +95,7 @@ class BrowserTokenOperations(Operations):
         run, expires_at_ms = await self._runs.find(caller, run_id), now_ms() + lifetime_ms
         caller.require_not_revoked()
         scope = RunScope(secrets.token_urlsafe(9), run.id, run.number, frozenset(signals), nested, person)
-        secret = self._tokens.sign(caller.issuer or caller, run.state, scope, expires_at_ms)
+        secret = await self._tokens.sign(caller.issuer or caller, run.state, scope, expires_at_ms)
         if len(secret) > _MAX_CHARACTERS:
             raise Invalid(f"the token would have over {_MAX_CHARACTERS:,} characters; name fewer signals")
         return IssuedToken(secret, run.id, expires_at_ms)

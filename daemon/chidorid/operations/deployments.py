@@ -53,6 +53,7 @@ class DeploymentOperations(Operations):
         if not (new.source and new.launch):
             raise Invalid("a deployment needs a source and a launch")
         await self._starting.check(caller, replace(new, agent=name, input=b"{}"))
+        start.launch.needs[:] = await self._starting.needs_of(caller, new)
         summary = pb.Deployment(
             name=name,
             entry=new.launch.entry,

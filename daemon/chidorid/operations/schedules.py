@@ -65,6 +65,8 @@ class ScheduleOperations(Operations):
         agent = await self._starting.check(caller, self._decode(start))
         if spec.tick_key and not isinstance(orjson.loads(start.input or b"null"), dict):
             raise Invalid("the tick can be put only into an input that is an object")
+        if needs := await self._starting.needs_of(caller, self._decode(start)):
+            start.launch.needs[:] = needs
         env = dict(start.env)
         start.ClearField("env")
         start.ClearField("traceparent")

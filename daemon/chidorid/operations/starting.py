@@ -17,6 +17,7 @@ from chidori_journal.model.state import Permissions, Placement
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.children.forks import ForkPlan, Forks
+from chidorid.launching.host import Survey
 from chidorid.launching.programs import Program
 from chidorid.operations.access import APPROVERS, BACKENDS, OPERATORS, WORKERS, Guard, Operations, Principal, operation
 from chidorid.operations.arguments import MAX_NAME_CHARACTERS, CallerProcess, RunOptions
@@ -121,12 +122,13 @@ class StartingOperations(Operations):
     async def start(self, caller: Principal, new: NewRun) -> pb.StartResponse:
         """Create the run, or return the one that an earlier start with the same id, agent and input created."""
         async with self._uploads.using([file.blob for _, file in new.workspace]):
+            survey = await self._survey(caller, new)
             # Reach is checked first. Otherwise a conflict would tell a worker whether it had guessed a run's input.
             existing = await self._runs.get(caller, new.id)
             start = self._resolved(caller, new, is_repeat=existing is not None)
             signal = self._checked_signal(caller, new)
             self._starts.check(start, existing, with_any_input=signal is not None)
-            run = existing or self._create(start)
+            run = existing or self._create(start, survey)
             is_duplicate = signal is not None and not self._signalling.deliver(run, signal)
             token = ""
             is_retry = new.retry_failed and run.status is Status.FAILED
@@ -158,6 +160,12 @@ class StartingOperations(Operations):
         self._starts.check(start, None)
         self._require_runnable(start)
         return start.agent
+
+    @operation(OPERATORS)
+    async def needs_of(self, caller: Principal, new: NewRun) -> tuple[str, ...]:
+        """Return what the runs of a deployment or a schedule take from this host, to be stored with its launch."""
+        survey = await self._survey(caller, new)
+        return survey.needs if survey else ()
 
     @operation(WORKERS, needs_writable_store=True)
     async def acquire(self, caller: Principal, run_id: str, process: CallerProcess, *, lax: bool) -> str:
@@ -303,9 +311,16 @@ class StartingOperations(Operations):
         if start.placement.launched:
             self._checks.require_policy_allowed(start.permissions.policy)
 
-    def _create(self, start: Start) -> Run:
+    async def _survey(self, caller: Principal, new: NewRun) -> Survey | None:
+        if not (caller.is_operator and new.source and new.launch) or new.attach:
+            return None
+        return await self._checks.survey(new.source, new.launch, new.arguments)
+
+    def _create(self, start: Start, survey: Survey | None) -> Run:
         self._require_runnable(start)
         run = self._starts.create(start)
+        if survey:
+            survey.store_in(run)
         log.info("run started", run=run.id, agent=start.agent)
         return run
 

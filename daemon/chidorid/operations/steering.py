@@ -83,7 +83,7 @@ class SteeringOperations(Operations):
         if python and caller.is_operator and shutil.which(python):
             for member in run.members():
                 launch = member.state.placement.launch
-                if launch and launch.python and not shutil.which(launch.python):
+                if launch and launch.python and not self._checks.has_program(launch.python):
                     member.apply(transitions.interpreter_replaced, python)
         if ignore_rules is not None:
             run.apply(transitions.ignore_rules_given, ignore_rules)

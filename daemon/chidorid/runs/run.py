@@ -98,6 +98,8 @@ class Run:
         self.has_cleaned_up = False  # The run was cancelled, and its agent has come to an end by itself.
         self.must_poll_waits = False
         self.is_held_for_upgrade = False  # It gets no process while new code is checked against its journal.
+        self.must_stop = False  # Its process is stopped by the first write after which it is inside no unsafe tool.
+        self.epoch_when_loaded = state.ownership.epoch
         self.announced_status = self.status  # The runs that wait on this one have been told of this status.
 
     @property

@@ -35,7 +35,7 @@ class StatusDeriver:
         ledger, waiting = run.ledger, run.state.waiting
         # Most writes come between two calls of a running run, when nothing has happened that bears on its status.
         is_steady = run.status is Status.RUNNING and not (ledger.open or waiting.waits or waiting.not_before_ms)
-        if not is_steady or run.is_cancelling or run.journal.will_save_state:
+        if not is_steady or run.is_cancelling or run.must_stop or run.journal.will_save_state:
             self._derive(run)
         spending = run.state.spending
         spend = total_spend(spending.spend_before, ledger.spend) if spending.spend_before else ledger.spend

@@ -55,8 +55,8 @@ class Scheduler:
                 state = pb.Schedule(spec=spec, agent=agent, done_until_ms=now_ms())
                 await self._stored.save(state, request)
                 schedule = self._begin(state)
-            elif (schedule.state.spec, self._stored.request(spec.name)) != (spec, request):
-                if not replace:
+            elif (schedule.state.spec, stored := self._stored.request(spec.name)) != (spec, request):
+                if not replace and (schedule.state.spec, _as_given(stored)) != (spec, _as_given(request)):
                     raise Conflict(f"there is a different schedule {spec.name}; pass --replace to change it")
                 await self._replace(schedule, spec, agent, request)
             schedule.env = env
@@ -116,3 +116,12 @@ class Scheduler:
         if name not in self._by_name:
             raise NotFound(f"there is no schedule {name[:80]!r}; `chidorictl schedule ls` lists them")
         return self._by_name[name]
+
+
+def _as_given(request: StartRequest) -> StartRequest:
+    """Return a request without what the daemon has noted about its host."""
+    given = StartRequest()
+    given.CopyFrom(request)
+    if given.HasField("launch"):
+        given.launch.ClearField("needs")
+    return given

@@ -111,11 +111,16 @@ class LeaseTracker:
         if (active := self._leased_by(token)) and active.expires_at_ms is not None:
             self.heartbeat(token)
 
+    def is_gone(self, run: Run, owner: Owner) -> bool:
+        """Whether a lease's holder is known never to come back. A worker on an earlier daemon's host may well do so."""
+        may_follow = self._settings.is_shared and not run.state.placement.launched and processes.is_elsewhere(owner)
+        return not may_follow and processes.is_gone(owner)
+
     def end_if_lapsed(self, run: Run) -> None:
         active, lease = self._active.get(run.id), run.lease
         if active is None or lease is None or lease.epoch != active.epoch:
             return
-        gone = not active.is_own_child and processes.is_gone(lease.owner)
+        gone = not active.is_own_child and self.is_gone(run, lease.owner)
         if leases.has_lapsed(expires_at_ms=active.expires_at_ms, now_ms=self._clock_ms, owner_gone=gone):
             self._restarts.lease_lost(run, "its process is gone" if gone else "its heartbeats stopped")
 
@@ -128,6 +133,10 @@ class LeaseTracker:
         """End a lease whose process must start again since the daemon has, unless it is inside an unsafe tool."""
         if run.lease and self._holders.of(run).is_stale and (active := self._active.get(run.id)):
             self._stop_when_safe(active, "the daemon has restarted")
+
+    def stop_unless_in_tool(self, run: Run) -> None:
+        if (active := self._active.get(run.id)) and active.launched:
+            self._stop_when_safe(active, "the daemon is stopping")
 
     def stop_launched_agents(self) -> bool:
         """Stop each launched agent that is not inside an unsafe tool. Returns whether any was still there."""

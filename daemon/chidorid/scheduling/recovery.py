@@ -1,6 +1,7 @@
 """Taking up unfinished runs from the store: when the daemon starts, and after the store has refused a write."""
 
 import asyncio
+import os
 from collections.abc import Callable, Iterable
 
 import structlog
@@ -73,11 +74,13 @@ class Recovery:
         self._rollbacks = rollbacks
         self._timers = timers
         self._background = background
+        self._is_starting = True
 
     async def recover_all(self, *, is_restored: bool = False) -> None:
         """Take up every unfinished run. After a restore, each is held back until a person resumes it."""
         numbers = self._store.run_numbers(before=self._store.last_run_number() + 1, limit=None, unfinished=True)
         await self._recover_each(numbers, is_restored=is_restored)
+        self._is_starting = False
 
     def write_refused(self, root_id: str) -> None:
         """Drop a family whose memory is ahead of the store for good, and take it up again from what is stored.
@@ -144,14 +147,20 @@ class Recovery:
             return
         if run := await self._runs.load(state.id):
             run.journal.touch()  # The supervisor reviews the run before the write.
-            if run.lease and not self._leases.is_tracked(run):
+            # The review of a relative's write may have begun to track an earlier daemon's lease.
+            is_inherited = self._is_starting and run.epoch == run.epoch_when_loaded
+            if run.lease and (is_inherited or not self._leases.is_tracked(run)):
                 self._recover_lease(run, run.lease.owner)
 
     def _recover_lease(self, run: Run, owner: Owner) -> None:
         placement = run.state.placement
         # If a launched process has no pid on disk, nothing else of its lease is on disk either.
-        if processes.is_gone(owner) or (placement.launched and not owner.started_at):
+        if self._leases.is_gone(run, owner) or (placement.launched and not owner.started_at):
             self._lifecycle.end_lease(run, wire.lease_lost(run.id, "its process is gone"))
+            run.apply(transitions.crashed)
+        elif placement.launched and self._launches.was_launched_by_another(run):
+            processes.kill(owner)  # The two daemons share this machine.
+            self._lifecycle.end_lease(run, wire.lease_lost(run.id, "another daemon has taken over"))
             run.apply(transitions.crashed)
         elif placement.launched and not self._recover_secrets(run, owner):
             processes.kill(owner)
@@ -161,6 +170,8 @@ class Recovery:
             self._lifecycle.end_lease(run, wire.lease_lost(run.id, "the daemon stopped while it set the agent's files"))
         else:
             self._leases.track(run)
+            if processes.is_elsewhere(owner) and placement.workplace and not os.path.isdir(placement.workplace.folder):
+                run.apply(transitions.workplace_lost)
             # Nobody can collect a script's exit code now, or say what the gateway had told it.
             must_restart = not placement.has_main or bool(gateway_records(run.ledger))
             process = self._holders.of(run)

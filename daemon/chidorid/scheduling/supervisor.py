@@ -64,6 +64,8 @@ class Supervisor:
             self._warm.drop(run)
         elif not self._warm.keep(run):
             self._lifecycle.end_lease(run, wire.parked(run.state))
+        if run.must_stop:
+            self._leases.stop_unless_in_tool(run)
         self._leases.drop_if_ended(run)
         if run.state.waiting.may_repeat_effects and wants_process(run.state):
             suspend(run, _MAY_REPEAT)
@@ -76,11 +78,15 @@ class Supervisor:
             self._environments.forget(run.id)
         self._timers.set(run.id, None if self._is_draining else run.state.waiting.next_deadline_ms)
 
-    async def drain(self) -> None:
-        """Let what is in flight commit, and stop each launched agent as soon as that puts no tool in doubt."""
+    def stop_starting(self) -> None:
+        """Give no run a process from now on, and fire no timer."""
         self._is_draining = True
         self._dispatcher.stop()
         self._timers.stop()
+
+    async def drain(self) -> None:
+        """Let what is in flight commit, and stop each launched agent as soon as that puts no tool in doubt."""
+        self.stop_starting()
         loop = asyncio.get_running_loop()
         deadline = loop.time() + self._settings.runs.drain_s
         while (self._leases.stop_launched_agents() or self._background.is_busy) and loop.time() < deadline:

@@ -84,7 +84,7 @@ class WarmRuns:
         if at_ms >= until_ms or (is_asleep and (state.waiting.next_deadline_ms or 0) > until_ms):
             return False
         if state.placement.served:  # A worker that is draining must not wait for its idle runs.
-            return any(worker.owner == lease.owner for worker in self._workers.present)
+            return any(worker.owner.is_same(lease.owner) for worker in self._workers.present)
         # The sandbox's limits are for one process, so staying warm must not bring a run near them.
         sandbox = self._settings.sandbox
         return at_ms - ledger.leases[-1].at_ms < min(sandbox.cpu_s, sandbox.deadline_s) * 1000 / 2

@@ -64,7 +64,9 @@ class Workers:
 
     def runs_held(self) -> Counter[Worker]:
         """Count the leases that each worker holds."""
-        return Counter(worker for run, worker in self._holders.items() if run.lease and run.lease.owner == worker.owner)
+        return Counter(
+            worker for run, worker in self._holders.items() if run.lease and run.lease.owner.is_same(worker.owner)
+        )
 
     def note_divergence(self, run: Run) -> None:
         """Remember that the worker which had this run last does not replay it."""

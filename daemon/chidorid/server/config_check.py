@@ -37,6 +37,17 @@ def _check_database(config: Config, settings: StoreConfig) -> None:
 def check_settings(config: Config) -> None:
     environ = systemd.environment()
     with config.naming_lines():
-        Providers(config, environ)
+        require_no_secret_for_runs(config, Providers(config, environ))
         receivers_of(config, environ, new_webhook_secret)
         Settings(config, environ)
+
+
+def require_no_secret_for_runs(config: Config, providers: Providers) -> None:
+    """Raise `Invalid` if `runs.env` lists a variable that holds one of the daemon's own secrets."""
+    own = {*providers.keys(), "CHIDORI_TOKEN", "PGPASSWORD", config.store.url_env if config.store else ""}
+    own |= {each.env for each in config.secrets.values()} | {each.secret_env for each in config.notify}
+    if listed := sorted(own.intersection(config.runs.env or ())):
+        raise Invalid(
+            f"runs.env: {listed[0]} is one of the daemon's own secrets, which no run may have; "
+            "take it off the list, and give runs their own value under another name"
+        )

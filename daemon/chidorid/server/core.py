@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from chidori_journal.model.leases import Owner
 from chidori_journal.storage.store import Store
 from chidorid.background import BackgroundTasks
 from chidorid.children.actors import Actors
@@ -21,9 +22,10 @@ from chidorid.commands.effect import Exec
 from chidorid.commands.requests import RunningCommands
 from chidorid.effects.base import Effect, Effects
 from chidorid.folders.agent_folders import AgentFolders
+from chidorid.launching.host import Host
 from chidorid.launching.launcher import Launcher
-from chidorid.launching.output import Outputs
 from chidorid.launching.runners import Runners
+from chidorid.launching.stored_output import StoredOutputs
 from chidorid.operations.rules.commands import RunCommands
 from chidorid.operations.rules.resolving import Resolutions
 from chidorid.operations.rules.starts import Starts
@@ -117,7 +119,9 @@ def build_core(
     own_effects: Sequence[Effect[Any]],
     runners: Runners,
     launcher: Launcher,
-    outputs: Outputs,
+    host: Host,
+    guard: Callable[[Owner], None],
+    outputs: StoredOutputs,
     copies_folder: Path,
     gateway_url: str,
     observe: Callable[[Run], None],
@@ -141,7 +145,7 @@ def build_core(
     waits = Waits(effects, settings, calls)
     lifecycle = Lifecycle(calls, waits, registry)
 
-    factory = ChildFactory(registry, environments, runners, settings)
+    factory = ChildFactory(registry, environments, host, settings)
     branches = Branches(registry, factory, lifecycle, effects, settings)
     sub_agents = SubAgents(registry, factory, lifecycle, effects)
     actors = Actors(registry, factory, lifecycle, settings)
@@ -156,7 +160,7 @@ def build_core(
     folders = AgentFolders(copies_folder, store, staging, settings, background)
     copies = PrivateCopies(copies_folder, store, background)
     running_commands = RunningCommands(effects, calls, gate, recordings)
-    effects[Exec.function] = Exec(registry, copies, launcher, environments, staging, running_commands)
+    effects[Exec.function] = Exec(registry, copies, launcher, environments, staging, running_commands, settings)
 
     holders, verifications = LeaseHolders(), VerificationTokens()
     restarts = Restarts(lifecycle, holders, outputs)
@@ -178,7 +182,19 @@ def build_core(
         clock_file=launcher.clock_file,
     )
     launches = Launches(
-        launcher, outputs, folders, holders, environments, lifecycle, sessions, leases, restarts, settings, background
+        launcher,
+        host,
+        guard,
+        outputs,
+        folders,
+        holders,
+        environments,
+        lifecycle,
+        sessions,
+        leases,
+        restarts,
+        settings,
+        background,
     )
     workers = Workers(lifecycle, dispatch_soon=lambda: dispatcher.dispatch_soon())
     dispatcher: Dispatcher = Dispatcher(
@@ -197,7 +213,7 @@ def build_core(
     checks = ReplayChecks(verifier, launcher, outputs, environments)
     rollbacks = Rollbacks(registry, workers, checks, background)
     deployments = Deployments(tables, environments)
-    newest: NewestVersions = NewestVersions(workers, tables, runners, deployments, environments)
+    newest: NewestVersions = NewestVersions(workers, tables, runners, deployments, environments, settings)
     workers.on_join += [newest.worker_joined, rollbacks.worker_joined]
     timers = Timers(registry, waits, background)
     cancellations = Cancellations(settings, registry, lifecycle, holders, workers, background)

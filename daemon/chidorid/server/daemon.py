@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # It needs PostgreSQL's driver, which is an extra.
 log = structlog.get_logger(__name__)
 
 _LAST_UPLOADS_S = 3  # The mirror and the collector may be down, so a stop waits no longer than this for them.
+_LAST_UPLOADS_IN_HANDOVER_S = 0.2  # Every run waits meanwhile, and the next daemon sends the spans that are left.
 
 
 async def serve(home: Home, config: Config, *, scratch: bool) -> bool:
@@ -67,6 +68,7 @@ async def serve(home: Home, config: Config, *, scratch: bool) -> bool:
     finally:
         if leadership:
             leadership.release()
+    await parts.core.folders.close()  # Large copies take a while to remove, and no standby should wait for that.
     if leadership:
         leadership.store.close()  # This syncs the replica, which then outlasts a reboot.
     log.info("stopped")
@@ -113,10 +115,12 @@ async def _start(home: Home, parts: Parts) -> None:
 
 async def _stop(home: Home, parts: Parts) -> None:
     core = parts.core
+    if parts.handover:
+        await parts.handover.serve_out()
     await parts.grpc.report_stopping()
     await parts.scheduler.stop()
     await parts.backtests.stop()
-    await core.supervisor.drain()
+    await (parts.handover or core.supervisor).drain()
     Announcement.withdraw(home.path)
     await parts.grpc.stop()
     await parts.http.stop()
@@ -129,9 +133,10 @@ async def _stop(home: Home, parts: Parts) -> None:
     await core.background.cancel_all()  # Their calls stay open, and are tried again when their runs next go live.
     for effect in core.effects.values():
         await effect.close()
-    await core.folders.close()
     await parts.providers.close()
-    await asyncio.gather(*(observer.stop(_LAST_UPLOADS_S) for observer in parts.observers))
+    uploads_s = _LAST_UPLOADS_IN_HANDOVER_S if parts.handover else _LAST_UPLOADS_S
+    await asyncio.gather(*(observer.stop(uploads_s) for observer in parts.observers))
+    parts.outputs.close()
     parts.committer.flush()
     if parts.mirror:
         with suppress(TimeoutError):

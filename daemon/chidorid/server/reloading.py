@@ -20,6 +20,7 @@ from chidorid.redaction.vault import parts_of
 from chidorid.runs.resources.environments import Environments
 from chidorid.scheduling.leases import LeaseTracker
 from chidorid.scheduling.queues.dispatcher import Dispatcher
+from chidorid.server.config_check import require_no_secret_for_runs
 from chidorid.settings import Settings
 
 log = structlog.get_logger(__name__)
@@ -67,6 +68,7 @@ class Reloader:
         with config.naming_lines():
             providers = Providers(config, environ)
             receivers = receivers_of(config, environ, self._home.webhook_secret)
+            require_no_secret_for_runs(config, providers)
             self._settings.configure(config, environ)  # This is the last step that can fail.
         withhold_secrets(self._environments, environ, self._settings, providers, receivers, self._other_secrets)
         self._providers.reconfigure(providers)
@@ -99,4 +101,6 @@ def withhold_secrets(
     environments.configure(
         {name: value for name, value in environ.items() if name not in hidden},
         daemon_secrets.of_providers(keys) | parts_of(named.by_variable | signing) | dict(other_secrets),
+        # Another host's variable of the same name may mean something else, so there the operator must list each.
+        settings.runs.env or () if settings.is_shared else settings.runs.env,
     )

@@ -11,19 +11,24 @@ from importlib import import_module
 import structlog
 
 from chidori_journal.errors import ChidoriError, StoreUnavailable
+from chidori_journal.storage.operations import PutKeys
 from chidori_journal.storage.postgres.connection import Address
+from chidori_journal.storage.postgres.lease import Lease
 from chidori_journal.storage.postgres.store import PostgresStore
 from chidori_journal.storage.reserve import Reserve
 from chidorid import systemd
 from chidorid.api.standby.servers import StandbyServers
 from chidorid.config import SECTIONS_THAT_NEED_A_RESTART, Config, StoreConfig, load_config
-from chidorid.failover import alarm
+from chidorid.failover import alarm, terms
 from chidorid.failover.addresses import require_reachable
 from chidorid.failover.follower import Follower
+from chidorid.failover.guard import Guard
 from chidorid.failover.identity import daemon_id, member_of
 from chidorid.failover.keeper import LeaseKeeper
 from chidorid.failover.membership import Membership
+from chidorid.failover.readiness import Readiness
 from chidorid.failover.stepping_down import step_down
+from chidorid.failover.term_file import Term
 from chidorid.home import Home
 from chidorid.maintenance.database.upkeep import DatabaseUpkeep
 from chidorid.maintenance.database.url import address_of
@@ -32,6 +37,7 @@ from chidorid.server.config_check import check_settings
 log = structlog.get_logger(__name__)
 
 _POLL_S = 0.1
+_RESTART_S = 5.0  # A daemon has this long, besides the lease's time, to come back to the agents that it has launched.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +49,7 @@ class Leadership:
     membership: Membership
     release: Callable[[], None]
     upkeep: DatabaseUpkeep
+    guard: Guard
 
 
 class Standby:
@@ -61,6 +68,9 @@ class Standby:
         self._stopping = stopping
         self._follower = Follower(home, self.address, reserve, self._membership)
         self._servers: StandbyServers | None = None
+        self._reserve = reserve
+        self._readiness = Readiness(home)
+        self._has_forgotten_term = False
         # A first start fails if the database cannot be reached, since the URL may be wrong. Later ones wait for it.
         self._waits_for_database = home.replica.exists()
         self._last_error = ""
@@ -72,7 +82,7 @@ class Standby:
         try:
             while not self._stopping.is_set():
                 try:
-                    is_up_to_date = await asyncio.to_thread(self._follower.follow)
+                    is_up_to_date = await asyncio.to_thread(self._follow)
                     if is_up_to_date and (leadership := await self._take_over()):
                         return leadership
                     self._waits_for_database, self._last_error = True, ""
@@ -89,6 +99,22 @@ class Standby:
             watchdog.cancel()
             if self._servers:
                 await (self._servers.hand_over() if leadership else self._servers.stop())
+
+    def _follow(self) -> bool:
+        """Take in the next rows, and return whether the replica is now up to date."""
+        if not self._follower.follow():
+            return False
+        self._readiness.check(self._config, self._follower.store)
+        if self._membership.active() and not self._has_forgotten_term:
+            terms.forget(self._home)
+            self._has_forgotten_term = True
+        return True
+
+    def _lead(self, lease: Lease) -> tuple[PostgresStore, Term]:
+        store = self._follower.lead(lease)
+        term = self._reserve.with_room(partial(terms.begin, self._home, store))
+        store.commit([PutKeys([("notes", terms.NOTE, term.id.encode())])])
+        return store, term
 
     async def _serve(self) -> None:
         if not self._servers:
@@ -117,13 +143,14 @@ class Standby:
         keeper.start(asked_at)
         try:
             self._membership.member = member_of(self._home, self._config)  # Its certificate may have been renewed.
-            store = await asyncio.to_thread(partial(self._follower.lead, lease))
+            store, term = await asyncio.to_thread(self._lead, lease)
         except ChidoriError as error:  # The next round of following meets the same fault, and deals with it.
             keeper.release()
             log.warning("cannot take over", error=str(error))
             return None
         log.info("active", store=str(self.address), epoch=lease.epoch)
-        return Leadership(store, self._config, self._membership, keeper.release, self._follower.upkeep())
+        guard = Guard(self._home.term, term, self._settings.lease_s + _RESTART_S)
+        return Leadership(store, self._config, self._membership, keeper.release, self._follower.upkeep(), guard)
 
     def _report(self, error: StoreUnavailable) -> None:
         if not self._waits_for_database:

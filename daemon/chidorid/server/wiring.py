@@ -35,10 +35,12 @@ from chidorid.backtests.runner import BacktestRunner
 from chidorid.backtests.storage import StoredBacktests
 from chidorid.config import Config
 from chidorid.effects.catalog import own_effects
+from chidorid.failover.handover import Handover
 from chidorid.home import Home
+from chidorid.launching.host import Host, daemon_name
 from chidorid.launching.launcher import Launcher, gateway_url
-from chidorid.launching.output import Outputs
 from chidorid.launching.runners import Runners
+from chidorid.launching.stored_output import StoredOutputs
 from chidorid.maintenance.backups import Backups
 from chidorid.maintenance.erasure import Eraser
 from chidorid.maintenance.mirror import Mirror
@@ -72,6 +74,7 @@ from chidorid.operations.schedules import ScheduledRuns, ScheduleOperations
 from chidorid.operations.selection import RunSelection
 from chidorid.operations.sign_in import BrowserSessions, SignInOperations
 from chidorid.operations.signals import SignalOperations
+from chidorid.operations.signers import OwnSigner, SharedSigner
 from chidorid.operations.spending import SpendingOperations
 from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
@@ -93,6 +96,7 @@ from chidorid.runs.run import Run
 from chidorid.schedules.scheduler import Scheduler
 from chidorid.schedules.storage import StoredSchedules
 from chidorid.scheduling.queues.holds import Holds
+from chidorid.server.config_check import require_no_secret_for_runs
 from chidorid.server.core import Core, build_core
 from chidorid.server.reloading import Reloader, withhold_secrets
 from chidorid.settings import Settings
@@ -130,6 +134,8 @@ class Parts:
     retention: Retention
     mirror: Mirror | None
     notifier: Notifier
+    outputs: StoredOutputs
+    handover: Handover | None
     observers: list[Observer]
     gateway: HttpListener
     grpc: GrpcServer
@@ -145,11 +151,12 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
     """
     loop, environ = asyncio.get_running_loop(), systemd.environment()
     settings, providers, mcp_servers = (
-        Settings(config, environ),
+        Settings(config, environ, is_shared=leadership is not None),
         Providers(config, environ),
         servers_of(config, environ),
     )
     receivers = [] if scratch else receivers_of(config, environ, home.webhook_secret)
+    require_no_secret_for_runs(config, providers)
 
     # The way to the disk. The writer reports to the committer, and the committer to recovery, both built later.
     mirror_config = None if scratch else config.mirror
@@ -169,11 +176,13 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         password = leadership.store.address.password if leadership else ""
         other_secrets |= daemon_secrets.of_store(config.store.url_env, password, environ)
     withhold_secrets(environments, environ, settings, providers, receivers, other_secrets)
-    gateway, runners, outputs = HttpListener(home), Runners(config.runners), Outputs(home.output)
+    gateway, runners = HttpListener(home), Runners(config.runners)
+    host = Host(daemon_name(home), settings, runners)
+    outputs = StoredOutputs(home.cached_output if leadership else home.output, store, committer, environments, settings)
     launcher = Launcher(home, config, environments, runners, address=address, gateway_port=gateway.port)
 
     # Runs, children, sessions and scheduling.
-    notifier = Notifier(store, committer, Poster(settings), receivers)
+    notifier = Notifier(store, committer, Poster(settings), receivers, is_shared=settings.is_shared)
 
     def observe(run: Run) -> None:
         notifier.observe(run)
@@ -191,6 +200,8 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         own_effects=own_effects(providers, mcp_servers, settings),
         runners=runners,
         launcher=launcher,
+        host=host,
+        guard=leadership.guard.watch if leadership else lambda process: None,
         outputs=outputs,
         copies_folder=home.copies,
         gateway_url="" if leadership else gateway_url(gateway.port),  # It would not outlast a failover.
@@ -243,9 +254,14 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
     grpc = GrpcServer(config, Authorization(tokens, guard), with_tcp=not scratch)
     http = HttpSwitch[ApiServer](home, config, lambda endpoint: http_server(endpoint), is_scratch=scratch)
     browser_sessions = BrowserSessions(store, committer, tokens)
-    browser_tokens = BrowserTokens(store, tokens, home.operator_token())
+    signer = (
+        SharedSigner(home.operator_token(), daemon_name(home), store, committer)
+        if leadership
+        else OwnSigner(home.operator_token())
+    )
+    browser_tokens = BrowserTokens(store, tokens, signer)
     signing_in = SignInOperations(guard, browser_sessions, http.console_url)
-    runs, checks = RunLookup(registry), LaunchChecks(launcher, providers, runners)
+    runs, checks = RunLookup(registry), LaunchChecks(launcher, providers, host, settings)
     file_histories = FileHistories(store)
     records = RecordViews(effects, file_histories)
     queues = core.dispatcher.queues
@@ -462,6 +478,8 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         retention=retention,
         mirror=mirror,
         notifier=notifier,
+        outputs=outputs,
+        handover=Handover(settings, registry.loaded, core.supervisor, core.leases) if leadership else None,
         observers=observers,
         gateway=gateway,
         grpc=grpc,

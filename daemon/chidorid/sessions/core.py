@@ -167,8 +167,11 @@ class Session(ABC):
             elif call.function == PATCHED:  # The answer was lost with the connection, and only true is recorded.
                 self._answer_patched(call, is_patched=True)
         except Invalid as error:
-            self.outbox.refusal(call.number, str(error))
+            self._refuse(call, error)
         self._act()
+
+    def _refuse(self, call: Call, error: Invalid) -> None:
+        self.outbox.refusal(call.number, str(error))
 
     def diverge_at(self, call: Call, record: Record) -> None:
         self.cursor.actions.append(actions.Diverge(call, record))

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from chidori_journal.errors import Invalid
+from chidori_journal.model import transitions
 from chidori_journal.model.divergence import Divergence
 from chidori_journal.model.entries import RUN_BY_AGENT, SetAside, Tolerated
 from chidori_journal.replay import actions
@@ -16,6 +17,7 @@ from chidorid import wire
 from chidorid.effects.base import Effects, Outcome
 from chidorid.effects.patches import PatchArgs
 from chidorid.folders.agent_folder import AgentFolder
+from chidorid.lacks import HostLacks
 from chidorid.runs import signals
 from chidorid.runs.calls import records
 from chidorid.runs.calls.calls import Calls
@@ -78,6 +80,14 @@ class LiveSession(Session):
         self._longer_silence.stop()
         if self.run.listener is self:
             self.run.listener = None
+
+    def _refuse(self, call: Call, error: Invalid) -> None:
+        if not (isinstance(error, HostLacks) and self._settings.is_shared):
+            super()._refuse(call, error)
+            return
+        # The agent must not act on an error that another host would not have given it.
+        self._lifecycle.end_lease(self.run, wire.lease_lost(self.run.id, str(error)))
+        self.run.apply(transitions.suspended, f"{error}; then resume the run")
 
     # Messages from the agent.
 

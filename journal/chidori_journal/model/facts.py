@@ -1,6 +1,6 @@
 """Small values that a run's state refers to. They are stored inside it, so their field names are a stored format."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from chidori_journal.model.entries import WaitKind
@@ -21,6 +21,8 @@ class Launch:
     ignore_rules: str = ""  # This is the project's `[[replay.ignore]]` tables, as a JSON list.
     search_path: tuple[str, ...] = ()  # This is the caller's PATH, for a run of a command.
     deployment: str = ""  # The code came from the deployed agent of this name, and not from `source_root` as it is now.
+    # With a shared store, this notes what the agent takes from its host, so that another host can tell what it lacks.
+    needs: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,13 @@ class Owner:
     pid: int = 0
     # Set if the process is on the daemon's host. With the pid, it names the process even after pids wrap.
     started_at: float = 0.0
+    # Set along with `started_at`. It tells apart hosts, containers and boots, each of which has pids of its own.
+    machine: str = ""
+
+    def is_same(self, other: "Owner") -> bool:
+        """Whether two daemons mean one process, although only the daemon on its host knows when it started."""
+        is_comparable = self.started_at and other.started_at
+        return self == other if is_comparable else (self.host, self.pid) == (other.host, other.pid)
 
     def __str__(self) -> str:
         return f"pid {self.pid} on {self.host}" if self.pid else self.host

@@ -75,6 +75,8 @@ class Placement:
     workplace: Workplace | None = None
     isolation: tuple[str, ...] = ()  # These sandbox layers were around the latest process.
     has_main: bool = False  # The agent has opened the run, and will say when it ends. A plain script does neither.
+    # The run has waited because a host lacked these unstored parts of its project. A resume goes on without them.
+    reported_missing: tuple[str, ...] = ()
 
     @property
     def is_managed(self) -> bool:
@@ -137,11 +139,12 @@ class MemoryView:
 
 @dataclass(frozen=True, slots=True)
 class SourceVersions:
-    """Which code a run is on. `head` is the id of a source commit, and the other two are ids of trees."""
+    """Which code a run is on. `head` is the id of a source commit, and the others are ids of trees."""
 
     head: str = ""
     candidate: str = ""  # The next process runs this tree, which becomes the head if it replays.
     draft: str = ""  # Someone has edited a branch, and its next resume or rerun takes this tree.
+    children: str = ""  # With a shared store, this has the code of the children that the run's source names.
     lax: bool = False  # Replay accepts a call whose arguments have changed.
 
 

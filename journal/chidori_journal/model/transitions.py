@@ -75,7 +75,7 @@ def spawned(state: RunState, parent: RunState, launch: Launch) -> RunState:
             host_folder=inputs.host_folder,
             real_clock=inputs.real_clock,
         ),
-        placement=Placement(launch, launched=True),
+        placement=Placement(launch, launched=True, reported_missing=parent.placement.reported_missing),
         queueing=Queueing(place.queue, place.key, place.priority, inherits_key=True),
         permissions=Permissions(
             RunPolicy(isolate=given.policy.isolate), given.must_isolate, restrictions=given.restrictions
@@ -267,6 +267,10 @@ def draft_set(state: RunState, tree_id: str) -> RunState:
     return replace(state, source=replace(state.source, draft=tree_id))
 
 
+def children_kept(state: RunState, tree_id: str) -> RunState:
+    return replace(state, source=replace(state.source, children=tree_id))
+
+
 def lax_replay_allowed(state: RunState) -> RunState:
     return replace(state, source=replace(state.source, lax=True))
 
@@ -302,6 +306,21 @@ def interpreter_replaced(state: RunState, python: str) -> RunState:
 
 def launch_replaced(state: RunState, launch: Launch) -> RunState:
     return replace(state, placement=replace(state.placement, launch=launch))
+
+
+def needs_noted(state: RunState, needs: tuple[str, ...]) -> RunState:
+    assert state.placement.launch
+    return launch_replaced(state, replace(state.placement.launch, needs=needs))
+
+
+def missing_parts_reported(state: RunState, parts: Iterable[str]) -> RunState:
+    reported = (*state.placement.reported_missing, *parts)
+    return replace(state, placement=replace(state.placement, reported_missing=reported))
+
+
+def workplace_lost(state: RunState) -> RunState:
+    """The daemon is now on a host that lacks the agent's folder, so the agent must send its children's code."""
+    return replace(state, placement=replace(state.placement, workplace=None))
 
 
 def worker_version_fixed(state: RunState, version: str) -> RunState:

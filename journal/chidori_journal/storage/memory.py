@@ -275,7 +275,8 @@ class MemoryStore(_Reader, Store):
                     contents.tombstones += ((member.number, decode_state(run.snapshot.data).identity.created_at_ms),)
             for (table, key), value in list(contents.rows.items()):
                 is_keyed_by_run = (
-                    table in ("memory", "spans", "asks", "signal_keys", "notifications") and key[:8] in prefixes
+                    table in ("memory", "spans", "asks", "signal_keys", "notifications", "output")
+                    and key[:8] in prefixes
                 )
                 if is_keyed_by_run or (table == "names" and value in ids):
                     del contents.rows[table, key]

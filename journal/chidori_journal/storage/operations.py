@@ -11,8 +11,8 @@ from chidori_journal.storage.chunking import ChunkTree
 from chidori_journal.storage.segments import MirrorPosition
 from chidori_journal.storage.state_codec import encode_state
 
-# The daemon's small tables. Deleting a run also deletes the rows of `memory`, `spans`, `asks`, `signal_keys` and
-# `notifications` whose keys begin with its number, and the rows of `names` whose value is its id.
+# The daemon's small tables. Deleting a run also deletes the rows of `memory`, `spans`, `asks`, `signal_keys`,
+# `notifications` and `output` whose keys begin with its number, and the rows of `names` whose value is its id.
 KeyValueTable = Literal[
     "tokens",
     "memory",
@@ -25,6 +25,7 @@ KeyValueTable = Literal[
     "signal_keys",
     "notifications",
     "deployments",
+    "output",
 ]
 
 

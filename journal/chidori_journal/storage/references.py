@@ -25,7 +25,7 @@ def blobs_of(state: RunState, encoded_entries: Iterable[bytes], read_blob: Calla
     if state.inputs.workspace:
         entries = Manifest.decode(read_blob(state.inputs.workspace)).entries.values()
         yield from (file.blob for file in entries if file.blob)
-    commits, trees = [state.source.head], [state.source.candidate, state.source.draft]
+    commits, trees = [state.source.head], [state.source.candidate, state.source.draft, state.source.children]
     for data in encoded_entries:
         value, form = codec.decode_value(data)
         if form is not Form.INLINE:

@@ -193,7 +193,7 @@ class Wait(_message.Message):
     def __init__(self, seq: _Optional[int] = ..., kind: _Optional[str] = ..., prompt: _Optional[str] = ..., choices: _Optional[_Iterable[str]] = ..., default_answer: _Optional[str] = ..., details: _Optional[str] = ..., deadline_at_ms: _Optional[int] = ..., since_at_ms: _Optional[int] = ..., site: _Optional[str] = ..., target: _Optional[str] = ..., run_id: _Optional[str] = ..., sender: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., occurrence: _Optional[int] = ...) -> None: ...
 
 class Launch(_message.Message):
-    __slots__ = ("source_root", "working_folder", "python", "env_names", "entry", "ignore_rules", "search_path", "deployment")
+    __slots__ = ("source_root", "working_folder", "python", "env_names", "entry", "ignore_rules", "search_path", "deployment", "needs")
     SOURCE_ROOT_FIELD_NUMBER: _ClassVar[int]
     WORKING_FOLDER_FIELD_NUMBER: _ClassVar[int]
     PYTHON_FIELD_NUMBER: _ClassVar[int]
@@ -202,6 +202,7 @@ class Launch(_message.Message):
     IGNORE_RULES_FIELD_NUMBER: _ClassVar[int]
     SEARCH_PATH_FIELD_NUMBER: _ClassVar[int]
     DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_FIELD_NUMBER: _ClassVar[int]
     source_root: str
     working_folder: str
     python: str
@@ -210,7 +211,8 @@ class Launch(_message.Message):
     ignore_rules: str
     search_path: _containers.RepeatedScalarFieldContainer[str]
     deployment: str
-    def __init__(self, source_root: _Optional[str] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ..., env_names: _Optional[_Iterable[str]] = ..., entry: _Optional[str] = ..., ignore_rules: _Optional[str] = ..., search_path: _Optional[_Iterable[str]] = ..., deployment: _Optional[str] = ...) -> None: ...
+    needs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, source_root: _Optional[str] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ..., env_names: _Optional[_Iterable[str]] = ..., entry: _Optional[str] = ..., ignore_rules: _Optional[str] = ..., search_path: _Optional[_Iterable[str]] = ..., deployment: _Optional[str] = ..., needs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Owner(_message.Message):
     __slots__ = ("host", "pid", "working_folder", "python")

@@ -16,6 +16,7 @@ from chidorid.children.branches import Branches
 from chidorid.children.factory import ChildFactory
 from chidorid.effects.base import Outcome, Waiting
 from chidorid.effects.context import EffectContext
+from chidorid.lacks import HostLacks
 from chidorid.launching.programs import Program
 from chidorid.policy.rules import Subject
 from chidorid.settings import Settings
@@ -80,6 +81,8 @@ class Branch(Waiting[FanOut]):
             try:
                 if variant.source not in args._programs:
                     args._programs[variant.source] = self._factory.find_program(run, variant.source, sent)
+            except HostLacks:
+                raise
             except Invalid as error:
                 raise Invalid(f"variant {label!r}: {error}") from None
 

@@ -1,6 +1,6 @@
 """What stays in memory because it may be secret: the variables passed with `--env`, and the daemon's own secrets."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from chidori_common.redaction.credentials import credentials_among
 from chidori_journal.model.state import RunState
@@ -17,11 +17,17 @@ class Environments:
         self.configure({}, {})
         self._passed_by_run: dict[str, dict[str, str]] = {}
 
-    def configure(self, environ: Mapping[str, str], withheld: Mapping[str, str]) -> None:
-        """Set the daemon's variables that agents may have, and its secrets, which are `withheld` from them."""
+    def configure(
+        self, environ: Mapping[str, str], withheld: Mapping[str, str], supplied: Collection[str] | None = None
+    ) -> None:
+        """Set the daemon's variables that agents may have, and its secrets, which are `withheld` from them.
+
+        If `supplied` is given, a run that has lost the value of a variable gets the daemon's only if that lists it.
+        """
+        self.supplies_only_listed = supplied is not None
         self.withheld = withheld
         self.inherited = {name: environ[name] for name in _INHERITED if name in environ}
-        self._environ = environ
+        self._environ = environ if supplied is None else {name: environ[name] for name in supplied if name in environ}
 
     def remember(self, state: RunState, env: Mapping[str, str]) -> None:
         """Keep those values of `env` that the run's launch names."""

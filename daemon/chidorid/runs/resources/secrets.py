@@ -46,7 +46,10 @@ class Secrets:
         if missing := [
             name for name in self._environments.missing(state) if for_launch or name in state.secrets.variables
         ]:
-            return f"the daemon no longer has the value of {', '.join(missing)}, which is never stored"
+            why = f"the daemon no longer has the value of {', '.join(missing)}, which is never stored"
+            if self._environments.supplies_only_listed:
+                why += "; resume the run from a shell that has it, or give it to the daemon and list it in runs.env"
+            return why
         if missing := [name for name in state.secrets.of_daemon if name not in self._environments.withheld]:
             return (
                 f"its records need the daemon's secret {', '.join(missing)}, which the daemon no longer has; "

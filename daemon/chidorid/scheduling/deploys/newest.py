@@ -19,6 +19,7 @@ from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
 from chidorid.scheduling.deploys.deployments import Deployments
 from chidorid.scheduling.workers import Worker, Workers
+from chidorid.settings import Settings
 
 _PREFIX = b"worker version\0"
 
@@ -38,7 +39,9 @@ class NewestVersions:
         runners: Runners,
         deployments: Deployments,
         environments: Environments,
+        settings: Settings,
     ) -> None:
+        self._settings = settings
         self._workers = workers
         self._tables = tables
         self._runners = runners
@@ -87,7 +90,7 @@ class NewestVersions:
         if launch is None or launch.entry == command_runs.ENTRY or not launch.source_root:
             return
         try:
-            run.versions.propose(programs.read_again(launch, self._runners))
+            run.versions.propose(programs.read_again(self._settings.paths.launch(launch), self._runners))
         except Invalid as error:
             path = Path(launch.source_root, launch.entry)
             records.warn(run, f"it went on with the code that it had, since {path} cannot be used: {error}")

@@ -178,7 +178,7 @@ class Dispatcher:
     def _idle_run_of(self, worker: Worker) -> Run | None:
         idle = (entry for queue in self.queues.by_name.values() for entry in queue.idle_on_workers.values())
         runs = (self._runs.in_memory(entry.id) for entry in idle if entry.target and worker.serves(*entry.target))
-        held = (run for run in runs if run and run.lease and run.lease.owner == worker.owner)
+        held = (run for run in runs if run and run.lease and run.lease.owner.is_same(worker.owner))
         return next((run for run in held if self._stage(run) is Stage.IDLE), None)
 
     async def _recheck_budgets(self, run_ids: list[str]) -> None:

@@ -171,6 +171,7 @@ class Tables:
                 "asks",
                 "signal_keys",
                 "notifications",
+                "output",
                 "run_spending",
             )
         ]

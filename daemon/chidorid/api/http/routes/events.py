@@ -16,6 +16,7 @@ from chidorid.api.http.routing import EVENT_STREAM, Headers, Query, route
 from chidorid.operations.access import Principal
 from chidorid.operations.browser_tokens import BrowserTokenOperations
 from chidorid.operations.events import EventOperations
+from chidorid.operations.signers import LONGEST_LIFETIME_S
 from chidorid.operations.views.events.reader import CallDetail, Event
 from chidorid.validation import Shape
 
@@ -46,7 +47,9 @@ class BrowserTokenRequest(Shape):
     """What a browser may do besides reading the run's status and streamed text."""
 
     signals: list[str] = Field(default=[], max_length=32, description="It may send these, and read their replies.")
-    ttl_s: float = Field(default=900, ge=1, le=86_400, description="The token expires after this many seconds.")
+    ttl_s: float = Field(
+        default=900, ge=1, le=LONGEST_LIFETIME_S, description="The token expires after this many seconds."
+    )
     by: str = Field(default="", max_length=256, description="The person to record as the sender of its signals.")
     nested: bool = Field(default=False, description="It also reads what is streamed in steps, tools and children.")
 
