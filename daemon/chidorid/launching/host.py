@@ -89,6 +89,8 @@ class Host:
             if launch.python and python != launch.python:
                 warnings.append(f"this host lacks {launch.python}, so the run has gone on with {python}")
                 launch = replace(launch, python=python)
+        elif launch.entry.endswith(".sh") and launch.python and not shutil.which(launch.python):
+            warnings.append(f"this host lacks {launch.python}, so the script gets whichever Python is on the PATH")
         self._require_programs(needs)
         wanted = node.imported_packages(source) & needs.node_packages
         if missing := wanted - node.installed_among(wanted, source, launch):

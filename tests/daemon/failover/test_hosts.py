@@ -195,7 +195,7 @@ def test_a_standby_goes_on_with_everything_that_a_lost_host_had(cluster, site, c
     old.ctl("exec", "--id", "job", "--detach", "--env", "HOST_NAME", "--", "sh", "job.sh")
     old.ctl("exec", "--id", "loud", "--", "sh", "-c", "seq 100000 >&2")
     old.ctl("deploy", "deployed", "agent.py")
-    old.ctl("schedule", "add", "yearly", "agent.py", "-i", "do=scheduled", "--cron", "@yearly")
+    old.ctl("schedule", "add", "rare", "agent.py", "-i", "do=scheduled", "--cron", "0 0 29 2 *")
     for run_id in ("served", "files", "needy", "ts", "go"):
         old.ctl("wait", run_id, code=4)
     until(lambda: b"waiting" in stored_output(cluster) and b"the token is" in stored_output(cluster))
@@ -208,8 +208,8 @@ def test_a_standby_goes_on_with_everything_that_a_lost_host_had(cluster, site, c
     cluster.lose_host(old)
     scripts.rename(tmp_path / "moved")
     shutil.rmtree(lost)
-    del site.pages["/hook"]
     refused, collector.is_up = len(site.visits), True
+    del site.pages["/hook"]
     until(lambda: cluster.role(new) == "active")
     first_ticks = {run["run_id"] for run in new.lines("ls", "--label", "schedule=often")}
     new.spawn("python", new.write("worker.py", WORKER))
@@ -226,8 +226,8 @@ def test_a_standby_goes_on_with_everything_that_a_lost_host_had(cluster, site, c
     assert files["output"] == ["refunded", "given at the start", "written before", len(TOKEN), "from the child"]
     assert f"this host lacks {lost}/venv/bin/python, so the run has gone on with" in new.ctl("show", "files").stdout
     assert new.json("run", "--agent", "deployed", "-i", "do=deployed")["output"] == "deployed"
-    new.ctl("schedule", "run", "yearly", "--detach")
-    (scheduled,) = new.lines("ls", "--label", "schedule=yearly")
+    new.ctl("schedule", "run", "rare", "--detach")
+    (scheduled,) = new.lines("ls", "--label", "schedule=rare")
     assert new.json("wait", scheduled["run_id"])["output"] == "scheduled"
     assert new.json("wait", "charge", code=4)["waits"][0]["kind"] == "doubt"
     assert new.ctl("logs", "charge").stdout.count("charging") == 1
