@@ -11,7 +11,7 @@ from chidorid.failover.term_file import Term
 from chidorid.folders.disk import remove_tree
 from chidorid.home import Home
 from chidorid.launching.processes import this_machine
-from chidorid.maintenance import offline
+from chidorid.maintenance import drafts
 
 NOTE = b"term"
 
@@ -21,7 +21,7 @@ def begin(home: Home, store: StoreReader) -> Term:
     last = Term.read(home.term)
     # The caches are not synced, so a reboot may have cut them short.
     is_same = last.id.encode() == store.get_key("notes", NOTE) and last.machine == this_machine()
-    is_unbroken = is_same and store.get_key("notes", offline.RESTORED) is None  # A restore uses run numbers again.
+    is_unbroken = is_same and store.get_key("notes", drafts.RESTORED) is None  # A restore uses run numbers again.
     if not is_unbroken:
         forget(home)
     term = Term(secrets.token_hex(8), this_machine(), last.id if is_unbroken else "")
