@@ -34,7 +34,7 @@ _AUDIT = """
         RETURN NULL;
     END $$;
     CREATE TRIGGER note_term AFTER UPDATE OF epoch ON chidori.lease FOR EACH ROW EXECUTE FUNCTION note_term();
-    CREATE TRIGGER note_commit AFTER INSERT ON chidori.rows EXECUTE FUNCTION note_commit();
+    CREATE TRIGGER note_commit AFTER UPDATE OF revision ON chidori.lease FOR EACH ROW EXECUTE FUNCTION note_commit();
 """
 _OWN_TABLES = (b"replica", b"changes")  # These are in a replica, and not in the database.
 _POSITION = struct.Struct(">4xqqq")  # a checksum, an epoch's id, a revision, and how far the deletions go

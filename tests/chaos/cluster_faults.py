@@ -152,7 +152,17 @@ def fill_disk(round, victim):
     host.disk.free()
 
 
-# A store in PostgreSQL has no mirror, and its file is not the daemon's to compact.
+def compact(round, victim):
+    """Have the database's table and every replica rewritten. Half of the time, strike while that goes on."""
+    job = round.maintenance.start("compact", round.random.random())
+    if round.random.random() < 0.5:
+        yield from lasting(round.random.uniform(0, 1), job.done)
+        yield from round.random.choice([faults.kill_daemon, kill_standby, cut_links, crash_database])(round, victim)
+    else:
+        yield from lasting(_TIMEOUT_S, job.done)
+
+
+# A store in PostgreSQL has no mirror to cut off.
 WEIGHTS = {
     faults.kill_agent: 11,
     faults.freeze_agent: 6,
@@ -174,4 +184,5 @@ WEIGHTS = {
     crash_database: 4,
     restart_database: 2,
     fill_disk: 2,
+    compact: 2,
 }

@@ -110,6 +110,14 @@ class Maintenance:
             if progress.problem:
                 self._checker.broke(UNSOUND, progress.run_id or "daemon", f"fsck: {progress.problem}")
 
+    def compact(self, random):
+        """Compact a shared store, which needs no restart."""
+        try:
+            self._checked("compact", partial(self._admin.Compact, timeout=2 * _TIMEOUT_S), admin_pb2.CompactRequest())
+            self.counts["compact"]["finished"] += 1
+        except grpc.RpcError:
+            self.counts["compact"]["failed"] += 1
+
     def _store_run(self, text):
         """Make a finished run that has this text as its input, and return its id. No worker serves its agent."""
         run_id = f"stored{next(self._numbers)}"
