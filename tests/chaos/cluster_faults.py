@@ -102,12 +102,15 @@ def delay_commit(round, victim):
     """
     machine, old = round.machine, round.machine.active
     with ExitStack() as others:
-        for host in machine.standbys:
-            others.enter_context(machine.links[host].holding_commits())
+        first_commits = [others.enter_context(machine.links[host].holding_commits()) for host in machine.standbys]
+
+        def is_deposed():
+            return any(each.is_set() for each in first_commits) or machine.active is not old
+
         with machine.links[old].holding_commits() as is_held:
-            yield from lasting(_TIMEOUT_S, lambda: is_held.is_set() or machine.active is not old)
+            yield from lasting(_TIMEOUT_S, lambda: is_held.is_set() or is_deposed())
             with machine.links[old].stalled():
-                yield from _until_deposed(round, old)
+                yield from lasting(_TIMEOUT_S, is_deposed)
         round.checker.counts["commits delayed"] += is_held.is_set()
         yield from _until_it_knows(old)
         yield from lasting(0.2)
