@@ -83,7 +83,7 @@ class Standby:
             while not self._stopping.is_set():
                 try:
                     is_up_to_date = await asyncio.to_thread(self._follow)
-                    if is_up_to_date and (leadership := await self._take_over()):
+                    if is_up_to_date and not self._membership.active() and (leadership := await self._take_over()):
                         return leadership
                     self._waits_for_database, self._last_error = True, ""
                 except StoreUnavailable as error:
