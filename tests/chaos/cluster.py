@@ -45,6 +45,7 @@ class Cluster(Machine):
     """Each daemon has a host name, a link to the database and a key for the provider of its own."""
 
     daemon_modules = ("chidorid.server.standby",)
+    poll_s = 0.3  # Its faults last longer, and polling would be most of what they cost.
     lateness_s = 30  # A standby holds a request for as long as no daemon is active.
 
     def __init__(self, root, *, megabytes, daemon_argv):

@@ -34,6 +34,7 @@ class Machine(Box):
     """A box with a daemon on a small disk, a mirror, two workers behind a relay, and a web site."""
 
     daemon_modules = ()  # what its daemons import beyond the usual
+    poll_s = 0.1  # The person looks at the runs this often.
     lateness_s = 5  # A request may wait this long for a daemon that is under a fault.
 
     def __init__(self, root, *, megabytes, daemon_argv, names=("a",)):

@@ -59,7 +59,7 @@ class Person(threading.Thread):
         try:
             self.planned_at_ms[SCHEDULE] = time.time() * 1000
             self._timetable.add(self._job("", ["charge"], document=0, agent="job", queue=True))
-            while not self._stopping.wait(0.1):
+            while not self._stopping.wait(self._machine.poll_s):
                 self._round()
         except Exception as error:
             self.error = error
