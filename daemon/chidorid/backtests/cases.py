@@ -62,6 +62,8 @@ class Cases:
             log.exception("internal error", run=run_id)
             case = _unjudged(run_id, source_id, f"{type(error).__name__} in the daemon; see its log")
         run = await self._holder_of_result(execution, run_id)
+        if run.state.placement.launch is None and case["first_change"]:  # The run was erased, and this would quote it.
+            case = _unjudged(run_id, source_id, "its run was deleted during the backtest")
         self._monitor.stop(run, Stop(case["reason"]))
         case["reason"] = case["reason"][:_REASON_CHARACTERS]
         case["cost_usd"] = self._stored.paid_usd({BACKTEST_LABEL: execution.id, SOURCE_LABEL: source_id})
