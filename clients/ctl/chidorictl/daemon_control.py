@@ -58,7 +58,7 @@ def restart_in_place(daemon: Daemon) -> None:
 
 def stop_daemon(daemon: Daemon) -> int | None:
     """Stop the daemon and wait for it to exit. Return its pid, or None if it was not running."""
-    announcement = daemon.find()
+    announcement = daemon.find_if_alive()
     if announcement is None:
         Announcement.withdraw(daemon.home)  # Otherwise the clients of a daemon that crashed would start it again.
         return None

@@ -113,7 +113,9 @@ def test_http_streams_and_sessions_outlast_a_failover(cluster, provider):
 
         # The daemon that wakes is a standby, and forwards a body that is larger than any buffer on the way.
         os.kill(cluster.pid(old), signal.SIGCONT)
-        until(lambda: cluster.role(old) == "standby")
+        until(lambda: "no longer the active daemon" in old.log())
+        status = old.json("daemon", "start")  # The folder is unlocked for a moment, but no second daemon is started.
+        assert (status["role"], status["pid"]) == ("standby", cluster.pid(old))
         browser = {"Authorization": f"Bearer {api.browser_token(new, 'r', signals=['say'])}"}
         with client(old, **browser) as page, client(old, Authorization=f"Bearer {old.token}") as back_end:
             assert page.get("/healthz").status_code == 503

@@ -43,6 +43,18 @@ class Daemon:
         with socket.socket(socket.AF_UNIX) as probe:
             return None if probe.connect_ex(announcement.address.removeprefix("unix://")) else announcement
 
+    def find_if_alive(self) -> Announcement | None:
+        """Do as `find` does, but wait for a daemon that is alive and not listening, as while it changes its role."""
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while (found := self.find()) is None:
+            announced = Announcement.read(self.home)
+            if announced is None or not _is_daemon(announced.pid, self.home):
+                return None
+            if time.monotonic() > deadline:
+                raise DaemonUnavailable(f"the daemon (pid {announced.pid}) does not answer; see {self.log_path}")
+            time.sleep(_ANNOUNCED_POLL_S)
+        return found
+
     def address(self) -> str:
         """Return the daemon's address, or the list of them, after starting the per-user daemon if need be."""
         channels.choose_daemon(self.named_address)
@@ -73,23 +85,11 @@ class Daemon:
             # Of many commands that race to start it, one does and the others wait here.
             with (self.home / "start.lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                return self._await_announced() or self._spawn_and_wait()
+                return self.find_if_alive() or self._spawn_and_wait()
         except OSError as error:
             raise DaemonUnavailable(
                 f"cannot start a daemon in {self.home}: {error.strerror}; set CHIDORI_HOME to another folder"
             ) from None
-
-    def _await_announced(self) -> Announcement | None:
-        """Wait for a daemon that is alive and not listening, as while it changes its role. None means there is none."""
-        deadline = time.monotonic() + _START_TIMEOUT_S
-        while (found := self.find()) is None:
-            announced = Announcement.read(self.home)
-            if announced is None or not _is_daemon(announced.pid, self.home):
-                return None
-            if time.monotonic() > deadline:
-                raise DaemonUnavailable(f"the daemon (pid {announced.pid}) does not answer; see {self.log_path}")
-            time.sleep(_ANNOUNCED_POLL_S)
-        return found
 
     def _spawn_and_wait(self) -> Announcement:
         deadline = time.monotonic() + _START_TIMEOUT_S

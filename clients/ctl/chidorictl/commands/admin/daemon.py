@@ -52,7 +52,7 @@ def restart(json: Json = False) -> Exit:
 def status(json: Json = False) -> Exit:
     """Say whether the daemon is running, without starting it. Exits with 1 if not, or if its mirror is stopped."""
     daemon = Daemon()
-    announcement = None if daemon.named_address else daemon.find()
+    announcement = None if daemon.named_address else daemon.find_if_alive()
     address = announcement.address if announcement else daemon.named_address
     if not address:
         if json:
