@@ -23,6 +23,7 @@ from chidori_journal.storage.postgres.lease import Lease
 from chidori_journal.storage.postgres.store import PostgresStore
 from support import toolchains
 from support.box import is_alive, kill, until
+from support.warm import WarmDaemons
 
 PASSWORD = "pg-s3cret-7f41c09b2e"
 
@@ -234,6 +235,7 @@ class Cluster:
         self.url = postgres.url(self.database)
         self.lease_s = lease_s
         self.boxes = []
+        self.warm_daemons = None  # A test that starts many daemons sets this to the fixture of that name.
         self._new_box, self._root = new_box, root
         self._processes = {}
 
@@ -253,7 +255,10 @@ class Cluster:
         """Start a box's daemon as systemd would, and wait until it serves or stands by."""
         earlier = len(self._roles(box))
         with (box.home / "daemon.log").open("a") as log:
-            process = self._processes[box] = box.spawn("chidorid", stdout=log, stderr=log)
+            if self.warm_daemons:
+                process = self._processes[box] = self.warm_daemons.start(box.project, box.env, log)
+            else:
+                process = self._processes[box] = box.spawn("chidorid", stdout=log, stderr=log)
         until(lambda: len(self._roles(box)) > earlier or process.poll() is not None)
         assert process.poll() is None, box.log()
 
@@ -301,6 +306,13 @@ def postgres():
     server = Postgres()
     yield server
     server.close()
+
+
+@pytest.fixture(scope="session")
+def warm_daemons():
+    daemons = WarmDaemons((), "chidorid.server.standby")
+    yield daemons
+    daemons.close()
 
 
 @pytest.fixture

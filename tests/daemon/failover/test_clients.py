@@ -17,6 +17,12 @@ PROGRAMS = Path(__file__).with_name("programs")
 SDKS = toolchains.ROOT / "clients"
 
 
+@pytest.fixture
+def cluster(cluster, warm_daemons):
+    cluster.warm_daemons = warm_daemons
+    return cluster
+
+
 def assert_each_once(seen, count):
     assert (seen["result"], seen["tools"]) == (count, list(range(1, count + 1)))
     assert len(seen["replies"]) == len(set(seen["replies"])) == count

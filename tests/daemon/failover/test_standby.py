@@ -23,6 +23,12 @@ from support.failover import Pair
 from support.provider import chunk, says, streams
 
 
+@pytest.fixture
+def cluster(cluster, warm_daemons):
+    cluster.warm_daemons, cluster.lease_s = warm_daemons, 6  # No stall may change the roles.
+    return cluster
+
+
 def grpc_health(box):
     with box.channel("") as channel:
         status = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status
@@ -31,7 +37,6 @@ def grpc_health(box):
 
 @pytest.mark.postgres
 def test_an_operator_on_a_standbys_host_needs_no_settings(cluster):
-    cluster.lease_s = 6
     active, standby = cluster.add(), cluster.add()
     standby.agent("async def main(): return 7")
     run_id = standby.json("run", "agent.py")["run_id"]
@@ -74,7 +79,6 @@ def test_an_operator_on_a_standbys_host_needs_no_settings(cluster):
 
 @pytest.mark.postgres
 def test_http_streams_and_sessions_outlast_a_failover(cluster, provider):
-    cluster.lease_s = 6
     pair = Pair(cluster, lambda box: f'http.listen = "{box.listen}"', provider.env)
     old, new = pair.roles()
     test_is_over = threading.Event()
