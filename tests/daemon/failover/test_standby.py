@@ -12,7 +12,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from chidori_journal.errors import Invalid
-from chidori_journal.storage.postgres.members import Member, MemberState
+from chidori_journal.storage.postgres.members import Folder, Member, MemberState
 from chidori_proto.v1 import runs_pb2
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from chidorid.config import Config
@@ -155,7 +155,7 @@ def test_a_daemon_advertises_only_an_address_that_can_work(tcp, expected):
 
 def test_a_daemon_refuses_to_stand_by_for_one_that_it_cannot_reach():
     own = Member(boot_id="here", address="tls://b.test:7477")
-    active = MemberState("a", Member("a.test", "there", "unix:///socket"), True, 0, 0, silent_s=0)
+    active = MemberState("a", Member("a.test", "there", "unix:///socket"), True, 0, 0, silent_s=0, folder=Folder())
     with pytest.raises(Invalid, match=r"another machine, a\.test, and that daemon has no address"):
         require_reachable(own, [active])
     require_reachable(own, [replace(active, silent_s=60)])
