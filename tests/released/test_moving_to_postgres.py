@@ -33,10 +33,6 @@ migrating.migrate(Home(pathlib.Path(sys.argv[1])), Address(sys.argv[2]))
 """
 
 
-def refusal(box):
-    return box.finish(box.spawn("chidorid"), 1).stderr
-
-
 def test_a_killed_migration_goes_on_and_every_run_is_the_same_and_resumes(cluster):
     box, other = cluster.add(start=False), cluster.add(start=False)
     shutil.copytree(HERE / "project", box.project, dirs_exist_ok=True)
@@ -47,7 +43,7 @@ def test_a_killed_migration_goes_on_and_every_run_is_the_same_and_resumes(cluste
     (box.home / "output/1.log").write_text("printed before the move\n")
 
     box.finish(box.spawn("python", "-c", KILLED_MIGRATION, box.home, cluster.url), -signal.SIGKILL)
-    assert "has not finished" in refusal(other)
+    assert "has not finished" in other.error("ls")
     [(staged,)] = cluster.sql("SELECT tablename FROM pg_tables WHERE tablename LIKE 'staged%'")
     first_rows = "SELECT xmin::text, revision FROM chidori.{} WHERE revision <= 40 ORDER BY revision"
     copied = cluster.sql(first_rows.format(staged))
@@ -62,6 +58,7 @@ def test_a_killed_migration_goes_on_and_every_run_is_the_same_and_resumes(cluste
     assert not source.exists() and len(list(box.home.glob("store.replaced-*/data.mdb"))) == 1
     for command, printed in views_of(RELEASE):
         assert only(box.lines(*command), printed) == printed, command
+    assert "printed before the move" in box.ctl("logs", "done").stdout
     finish_the_waiting_run(box)
     box.ctl("fsck")
 

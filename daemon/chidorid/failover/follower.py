@@ -107,9 +107,9 @@ class Follower:
 
     def _tidy(self, page: rows.Page) -> None:
         """This may take long. The daemon goes on reporting meanwhile, or an erasure would take it to be down."""
-        position, is_another_active = self.store.position(), self._membership.active() is not None
+        position = self.store.position()
         with ThreadPoolExecutor(1) as thread:
-            tidying = thread.submit(self._tidier.tidy, self.store, page, is_another_active=is_another_active)
+            tidying = thread.submit(self._tidier.tidy, self.store, page)
             while not wait([tidying], _TIDYING_POLL_S).done:
                 self._membership.refresh(self._connection, position)
             tidying.result()

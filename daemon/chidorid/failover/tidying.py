@@ -1,6 +1,8 @@
-"""Removing deleted runs from the folder of a daemon that is not the active one, and so did not delete them itself."""
+"""Removing deleted runs from the folder of a daemon that is not the active one, and so did not delete them itself.
 
-import shutil
+This sees to the replica, the log, and what is left of a local store. `terms.forget` empties the caches.
+"""
+
 import socket
 import time
 from contextlib import suppress
@@ -12,7 +14,6 @@ from chidori_journal.errors import Damaged, StoreUnavailable
 from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_journal.storage.postgres.members import Folder
 from chidori_journal.storage.postgres.rows import Page
-from chidorid.folders import disk
 from chidorid.home import Home
 from chidorid.maintenance import erased_labels, folders, leftovers, replaced
 from chidorid.schedules import storage as schedules
@@ -20,7 +21,7 @@ from chidorid.schedules import storage as schedules
 log = structlog.get_logger(__name__)
 
 _SWEEP_EVERY_S = 5.0
-_TABLES_WITH_FILES = ("runs", "blobs", "schedules")
+_LOGGED_TABLES = ("runs", "schedules")
 _READERS_POLL_S = 0.01
 
 
@@ -41,19 +42,19 @@ class Tidier:
         return Folder(place, bool(replaced.stores(self._home)), purge_id, problem)
 
     def note(self, page: Page) -> None:
-        self._has_deletions |= any(value is None and table in _TABLES_WITH_FILES for table, _, value in page.rows)
+        self._has_deletions |= any(value is None and table in _LOGGED_TABLES for table, _, value in page.rows)
 
     def is_due(self, page: Page) -> bool:
         return self._is_purge_due(page) or (self._has_deletions and time.monotonic() > self._next_sweep)
 
-    def tidy(self, store: LmdbStore, page: Page, *, is_another_active: bool) -> None:
+    def tidy(self, store: LmdbStore, page: Page) -> None:
         """The store must have taken in this page, which must be the last, and must not change meanwhile."""
         self._has_deletions, self._next_sweep = False, time.monotonic() + _SWEEP_EVERY_S
         is_purge_due = self._is_purge_due(page)
         try:
-            self._sweep(store, is_another_active=is_another_active)
+            self._sweep(store)
             if is_purge_due:
-                self._purge(store, is_another_active=is_another_active)
+                self._purge(store)
                 self._last_purge.write_text(str(page.purge_id))
                 self._failure = (0, "")
         except (Damaged, StoreUnavailable, OSError) as error:
@@ -69,7 +70,7 @@ class Tidier:
     def _is_purge_due(self, page: Page) -> bool:
         return page.purge_id not in (0, self._failure[0]) and page.purge_id != self._purged()
 
-    def _sweep(self, store: LmdbStore, *, is_another_active: bool) -> None:
+    def _sweep(self, store: LmdbStore) -> None:
         home = self._home
 
         @cache
@@ -80,19 +81,10 @@ class Tidier:
             home.compaction_request.unlink()
             leftovers.remove_all(home, store)
         leftovers.remove_output(home.output, store)
-        leftovers.remove_sources(home, store, lambda source_id: False)
         with suppress(FileNotFoundError):  # The daemon may log elsewhere.
             leftovers.blank_log_lines(home.log, home.log.stat().st_size, is_deleted)
-        # With no other daemon active, this one may be about to take up agents that have outlived it.
-        if is_another_active:
-            for folder in (*home.copies.glob("*"), *home.scratch.iterdir()):
-                disk.remove_tree(folder)
 
-    def _purge(self, store: LmdbStore, *, is_another_active: bool) -> None:
-        leftovers.remove_all(self._home, store)
-        if is_another_active:
-            for folder in self._home.cache.iterdir():
-                shutil.rmtree(folder, ignore_errors=True)
+    def _purge(self, store: LmdbStore) -> None:
         failed = replaced.clear(self._home, store.tombstones(), {}, erased_labels.recorded(store))
         self._rewrite(store)
         if failed:

@@ -12,6 +12,11 @@ from chidori_journal.storage.store import Store
 from chidorid.home import Home
 
 
+def config_file(home: Home) -> Path:
+    """Return the config that a daemon would read if it were started with no flags. The file need not exist."""
+    return Path(os.environ.get("CHIDORI_CONFIG") or home.path / "config.toml")
+
+
 def draft(home: Home) -> Path:
     """Return the folder in which a restore builds and checks its store."""
     return home.path / "store.draft"

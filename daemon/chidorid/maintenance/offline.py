@@ -45,7 +45,7 @@ def _stage(home: Home, source: str, *, is_mirror: bool) -> None:
 
 def _find_database(home: Home, url: str) -> "Address | None":
     """Return the database with this URL, or else the one in the config, if that has one."""
-    path, settings = Path(os.environ.get("CHIDORI_CONFIG") or home.path / "config.toml"), None
+    path, settings = folders.config_file(home), None
     try:
         settings = load_config(path).store if not url and path.exists() else None
     except Invalid:

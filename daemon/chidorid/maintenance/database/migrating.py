@@ -1,7 +1,7 @@
 """Copying a folder's own store to PostgreSQL, and making sure that its runs then go on in only one place."""
 
 import shutil
-from contextlib import closing
+from contextlib import closing, suppress
 
 import structlog
 
@@ -12,7 +12,9 @@ from chidori_journal.storage.postgres import loading, schema
 from chidori_journal.storage.postgres.connection import Address, Connection
 from chidori_journal.storage.segments import RowsDigest
 from chidori_proto.discovery import LOCK_FILE
+from chidorid.config import Config, load_config
 from chidorid.home import Home, HomeLocked
+from chidorid.launching.stored_output import store_output_files
 from chidorid.maintenance import drafts, folders, reports
 
 log = structlog.get_logger(__name__)
@@ -55,6 +57,7 @@ def _load(home: Home, connection: Connection, store: LmdbStore) -> bool:
     if not reports.check(store):
         raise Damaged("the store is damaged, so nothing was copied; `chidorictl fsck` says what to do")
     store.migrate()
+    store_output_files(store, home.output, _most_output_bytes(home), {})
     schema.prepare(connection)
     load = loading.Load(connection, store, reports.step)
     load.begin_migration(digest)
@@ -81,7 +84,7 @@ def retire_own_store(home: Home, connection: Connection) -> None:
     try:
         with closing(LmdbStore(home.store)) as store:
             store_id = store.id
-            is_covered = all(table == "meta" for table, _, _ in store.stored_rows()) or (
+            is_covered = all(table in loading.BOOKKEEPING_TABLES for table, _, _ in store.stored_rows()) or (
                 store_id == migrated_id and _digest_of(store) == migrated_digest
             )
     except Damaged:
@@ -97,6 +100,13 @@ def retire_own_store(home: Home, connection: Connection) -> None:
     home.store.rename(kept)
     sync(home.path)
     log.info("the folder's own store is set aside, since the database has its runs", folder=str(kept))
+
+
+def _most_output_bytes(home: Home) -> int:
+    config = Config()
+    with suppress(Invalid, OSError):  # The daemon's config may be elsewhere, or be halfway through its change.
+        config = load_config(folders.config_file(home))
+    return config.runs.stored_output_kb * 1024
 
 
 def _digest_of(store: LmdbStore) -> str:

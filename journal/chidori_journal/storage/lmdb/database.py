@@ -96,6 +96,15 @@ class Database:
         self._files.close()
 
     @contextmanager
+    def closing_on_failure(self) -> Iterator[None]:
+        """A process can have a folder open only once, so a store that is refused must not stay open."""
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
+    @contextmanager
     def write(self) -> Iterator[Transaction]:
         """Begin a transaction, which commits and syncs at the end of the block unless that raises."""
         try:
@@ -164,7 +173,7 @@ class Database:
 def open_database(folder: Path, reserve: Reserve | None, *, logs_changes: bool) -> Database:
     """Open the database of a local store, which is created if need be."""
     database = Database(folder, reserve, logs_changes=logs_changes)
-    with database.env.begin(write=True) as txn:
+    with database.closing_on_failure(), database.env.begin(write=True) as txn:
         database.initialize(txn)
         database.tables.take_changed()  # A mirror begins with a full copy, which has these rows.
         if not database.check_format(txn):

@@ -56,7 +56,7 @@ class LmdbStore(LmdbReader, Store):
     def __init__(self, folder: Path, reserve: Reserve | None = None, *, logs_changes: bool = False) -> None:
         self._database = self._open(folder, reserve, logs_changes)
         super().__init__(self._database)
-        with self._read() as txn:
+        with self._database.closing_on_failure(), self._read() as txn:
             self.id = self._database.check_format(txn)
 
     def commit(self, operations: Sequence[Operation]) -> None:

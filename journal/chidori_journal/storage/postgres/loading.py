@@ -19,6 +19,9 @@ from chidori_journal.storage.segments import Row, RowsDigest, in_batches
 # It is given what is being done, and for how many rows of how many it is done.
 Progress = Callable[[str, int, int], None]
 
+# A daemon writes to these tables just by starting. A store with no other rows has nothing to lose.
+BOOKKEEPING_TABLES = ["meta", "notes"]
+
 _ROWS_PER_REPORT = 5000
 _INSERT = SQL("""
     INSERT INTO {} SELECT table_name, key, value, %(after)s + place
@@ -41,8 +44,7 @@ _START_AFRESH = """
     UPDATE chidori.lease
     SET revision = greatest(revision, %(rows)s) + 1, compacted = greatest(revision, %(rows)s) + 1, is_loading = false
 """
-# A daemon writes only to `meta` when it starts on an empty database.
-_HAS_DATA = "SELECT EXISTS (SELECT FROM chidori.rows WHERE table_name <> 'meta' AND value IS NOT NULL)"
+_HAS_DATA = "SELECT EXISTS (SELECT FROM chidori.rows WHERE table_name <> ALL (%s) AND value IS NOT NULL)"
 _IS_HELD = "SELECT coalesce(expires_at > clock_timestamp(), false) FROM chidori.lease"
 _MIGRATION = """
     SELECT store_id, migration.revision IS NULL, migration.revision = lease.revision
@@ -109,7 +111,7 @@ class Load:
         """Replace the store, after `keep` has been given the old one's rows if it has any. Returns the new epoch."""
         with self._connection.transaction() as session:
             staging.lock_out_writers(session)
-            [(has_data,)] = session.execute(_HAS_DATA)
+            [(has_data,)] = session.execute(_HAS_DATA, [BOOKKEEPING_TABLES])
             if has_data:
                 keep(reading.all_rows(session))
             epoch = _end_epoch(session)
@@ -119,7 +121,7 @@ class Load:
 
     def _require_free(self, session: Session) -> None:
         address = self._connection.address
-        [(is_held,)], [(has_data,)] = session.execute(_IS_HELD), session.execute(_HAS_DATA)
+        [(is_held,)], [(has_data,)] = session.execute(_IS_HELD), session.execute(_HAS_DATA, [BOOKKEEPING_TABLES])
         store_id, is_unfinished, is_unused = session.execute(_MIGRATION).fetchone() or ("", False, False)
         if is_held:
             raise WrongState(f"a daemon holds the lease of {address}; stop it, or name an empty database")
