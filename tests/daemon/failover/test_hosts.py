@@ -45,6 +45,8 @@ AGENT = """
             refunded = await refund()
             texts = [pathlib.Path(name).read_text() for name in ("given.txt", "draft.txt")]
             return [refunded, *texts, len(os.environ["API_TOKEN"]), await chidori.call_agent("child.py")]
+        if do == "unstored":
+            return await chidori.call_agent(f"{do}.py")
         if do == "charge":
             await charge()
         if do == "sleep":
@@ -165,6 +167,8 @@ def test_a_standby_goes_on_with_everything_that_a_lost_host_had(cluster, site, c
         "job.sh": 'cat given.txt; if [ "$HOST_NAME" = old ]; then echo waiting >&2; sleep 600; fi',
         "../scripts/agent.ts": 'import { chidori, run } from "chidori-client";\nrun(() => chidori.input("Go on?"));',
         "../go/agent.go": GO,
+        "../plain/main.go": 'package main\nimport "lib"\nfunc main() { lib.Greet() }',
+        "../plain/go.mod": f"module plain\ngo 1.26\nrequire lib v0.0.0\nreplace lib => {lost}/lib\n",
         "../data/.gitignore": "model/\n__pycache__/\n",
         "../data/model/weights": "",
         "../data/__pycache__/a.pyc": "",
@@ -189,6 +193,11 @@ def test_a_standby_goes_on_with_everything_that_a_lost_host_had(cluster, site, c
     start("queued", "agent.py", "-i", "do=queued", "--queue", "one")
     start("unlisted", "agent.py", "-i", "do=unlisted", "--queue", "one", "--env", "UNLISTED")
     start("ignored", "agent.py", "-i", "do=ignored", "--queue", "one", "--workspace", "../data")
+    start("unstored", "agent.py", "-i", "do=unstored", "--queue", "one")
+    start("module", "../plain/main.go", "--queue", "one")
+    in_venv = {"PATH": f"{lost}/venv/bin:{old.env['PATH']}"}
+    printing = ["python", "-c", "import only_here; print(end=only_here.WORD)"]
+    old.ctl("exec", "--id", "program", "--queue", "one", "--detach", "--", *printing, env=in_venv)
     start("needy", "needy.py")
     start("ts", "../scripts/agent.ts")
     start("go", "../go/agent.go")
@@ -233,12 +242,20 @@ def test_a_standby_goes_on_with_everything_that_a_lost_host_had(cluster, site, c
     assert new.ctl("logs", "charge").stdout.count("charging") == 1
 
     # A run that lacks something waits, says so, and goes on once that is cured.
-    reasons = {each: new.json("wait", each, code=4)["reason"] for each in ("needy", "unlisted", "ignored")}
+    waiting = ("needy", "unlisted", "ignored", "unstored", "module", "program")
+    reasons = {each: new.json("wait", each, code=4)["reason"] for each in waiting}
     assert "with the packages chidori_client, only_here there" in reasons["needy"]
     assert "UNLISTED" in reasons["unlisted"] and "runs.env" in reasons["unlisted"]
     assert "which are not stored: model;" in reasons["ignored"]
+    assert "its child unstored.py is not stored" in reasons["unstored"]
+    assert "cannot build the agent" in reasons["module"] and f"{lost}/lib" in reasons["module"]
+    assert f"lacks the program {lost}/venv/bin/python" in reasons["program"]
     environment_with_a_package(lost / "venv")
-    assert [new.json("resume", each)["output"] for each in reasons] == ["found", "unlisted", "ignored"]
+    old.write("unstored.py", "print(end='unstored')")
+    old.write("../lib/go.mod", "module lib")
+    old.write("../lib/lib.go", 'package lib\nimport "os"\nfunc Greet() { os.Stdout.WriteString("built") }')
+    outputs = [new.json("resume", each)["output"] for each in waiting]
+    assert outputs == ["found", "unlisted", "ignored", "unstored", "built", "found"]
 
     # What was due is sent, and what others hold stays good.
     notice = until(lambda: site.visits[refused:])[0]
