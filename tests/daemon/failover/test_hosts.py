@@ -310,7 +310,7 @@ def test_a_frozen_daemons_agents_are_ended_and_it_keeps_nothing_of_their_runs(cl
     agents = [*processes_of(old, "inside"), *processes_of(old, "before")]
 
     os.kill(cluster.pid(old), signal.SIGSTOP)
-    cluster.lease_s = 3600
+    cluster.lease_s = 8  # The new daemon must keep its lease while the old one stands by.
     new = cluster.add(config)
     old.open("before")
     old.open("b")
