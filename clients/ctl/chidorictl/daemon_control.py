@@ -74,7 +74,8 @@ def _signal_and_wait(daemon: Daemon, pid: int, number: int, is_done: Callable[[]
     with suppress(psutil.NoSuchProcess, ProcessLookupError):
         process = psutil.Process(pid)
         os.kill(pid, number)
-        while process.status() != psutil.STATUS_ZOMBIE and not is_done():
+        # A process keeps its sockets and its lock until its last thread has ended.
+        while (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1) and not is_done():
             waited = time.monotonic() - started
             if waited > timeout_s:
                 raise errors.ChidoriError(f"the daemon (pid {pid}) does not stop; see {daemon.log_path}")
