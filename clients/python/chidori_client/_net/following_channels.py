@@ -30,6 +30,9 @@ class _FollowingChannel:
         self._on_change()  # The tracker may have moved on meanwhile.
 
     def _method(self, kind: str, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        # gRPC crashes the process if a method is registered on a channel that another thread has just closed.
+        kwargs.pop("_registered_method", None)
+
         def call(request: Any = None, **options: Any) -> Any:
             return self._start(lambda channel: getattr(channel, kind)(*args, **kwargs)(request, **options))
 
