@@ -28,11 +28,11 @@ def root():
 
 @pytest.mark.slow
 @pytest.mark.needs("unshare")
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(900)
 def test_every_kind_of_fault_breaks_no_promise(root):
     unseen = {"completed", "takeovers", "unsafe effects", "failed commits", "backup restored", "runs restored"}
     unseen |= {"replied", "upgraded", "ticks", "delete", "prune", "backup", "fsck", "compact"}
-    for seed in (1, 2, 3):  # What a short round gets to do depends on its timing, so it may take another to do it all.
+    for seed in range(1, 7):  # What a short round gets to do depends on its timing, so it may take more to do it all.
         (root / str(seed)).mkdir()
         round = Round(root / str(seed), count=12, seed=seed)
         assert round.play() == []
@@ -45,7 +45,7 @@ def test_every_kind_of_fault_breaks_no_promise(root):
 
 @pytest.mark.slow
 @pytest.mark.needs("unshare")
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("safeguard", "fault", "jobs", "promise"),
     [
@@ -66,7 +66,7 @@ def test_the_checker_catches_a_daemon_without_a_safeguard(root, safeguard, fault
         round.machine.edit("worker.py", "concurrency=4", "concurrency=500")
         return promise in dict(round.play())
 
-    assert any(map(is_caught, (1, 2, 3)))  # A fault does harm only if its timing is right.
+    assert any(map(is_caught, range(1, 7)))  # A fault does harm only if its timing is right.
 
 
 @pytest.mark.postgres

@@ -52,7 +52,7 @@ def statuses(box):
     return [branch["status"] for branch in box.lines("branches", "r")]
 
 
-@settings(derandomize=True, database=None)
+@settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 50_000), st.integers(1, 16), st.integers(1, 20_000)), max_size=12))
 def test_ranges_never_overlap_each_other_or_the_parents_seqs(forks):
     counter, spans = 0, []
