@@ -246,6 +246,13 @@ class Box:
         path = self.home / "daemon.log"
         return path.read_text() if path.exists() else ""
 
+    def _owns(self, process):
+        if any(str(self.home) in each for each in (*process.cmdline(), *process.environ().values())):
+            return True
+        # A daemon that was forked names its folder nowhere, but its output goes to the log there.
+        home = re.sub(r"^/proc/\d+/root", "", str(self.home))  # The folder may be in another mount namespace.
+        return os.readlink(f"/proc/{process.pid}/fd/2").startswith(f"{home}/")
+
     def close(self):
         """End every process that this box started, and fail the test if the daemon logged an internal error."""
         for process in self._processes:
@@ -255,10 +262,7 @@ class Box:
         pids += [json.loads(line)["pid"] for line in self.log().splitlines() if '"agent started"' in line]
         for pid in pids:
             with suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                # A daemon that was forked shows its folder only as the place of its log.
-                told = [*process.cmdline(), *process.environ().values(), os.path.realpath(f"/proc/{pid}/fd/2")]
-                if any(str(self.home) in each for each in told):  # Another process may have the pid by now.
+                if self._owns(process := psutil.Process(pid)):  # Another process may have the pid by now.
                     process.kill()
         while self._listeners:
             self._listeners.pop().close()
