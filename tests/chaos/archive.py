@@ -1,11 +1,13 @@
 """What each run held when it ended. The store, its backups and its mirror are all compared with this archive."""
 
 import threading
+import time
 from dataclasses import dataclass
 
 import grpc
 
 from chaos.agents.documents import fingerprint
+from chidori_client.tooling import is_daemon_lost
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
@@ -34,7 +36,7 @@ class Expected:
         """Yield the id of each run that differs in the daemon on this channel, with a description of the difference."""
         for run_id in (*self.present, *self.absent):
             try:
-                contents = contents_of(*read(channel, run_id))
+                contents = contents_of(*patiently(read, channel, run_id))
             except grpc.RpcError as error:
                 if run_id in self.present or error.code() is not grpc.StatusCode.NOT_FOUND:
                     yield run_id, f"cannot be read: {error.details()}"
@@ -79,6 +81,18 @@ class Archive:
     def expected(self):
         with self._lock:
             return Expected(dict(self._present), frozenset(self._deleted))
+
+
+def patiently(action, *args):
+    """Repeat a request whose daemon was lost. On a busy machine, a standby may take over with no fault in force."""
+    deadline = time.monotonic() + _TIMEOUT_S
+    while True:
+        try:
+            return action(*args)
+        except grpc.RpcError as error:
+            if not is_daemon_lost(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
 
 
 def read(channel, run_id):

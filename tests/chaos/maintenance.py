@@ -141,12 +141,17 @@ class Maintenance:
 
     def _stream(self, name, method, request, random, cancels=0.5):
         """Return all of the responses, or None if the request was cancelled or failed."""
-        call = method(request, timeout=_TIMEOUT_S)
+        must_finish = not cancels and name in ("backup", "fsck")  # These requests are made while no fault is in force.
+
+        def send():
+            call = method(request, timeout=_TIMEOUT_S)
+            return list(_cancelled(call, random) if random.random() < cancels else call)
+
         try:
-            responses = self._checked(name, list, _cancelled(call, random) if random.random() < cancels else call)
+            responses = self._checked(name, partial(archive.patiently, send) if must_finish else send)
         except grpc.RpcError as error:
             self.counts[name]["cancelled" if error.code() is grpc.StatusCode.CANCELLED else "failed"] += 1
-            if not cancels and name in ("backup", "fsck"):  # These requests are made while no fault is in force.
+            if must_finish:
                 self._checker.broke(UNSOUND, "daemon", f"{name}: {error.details()}")
             if name in ("delete", "prune") and "disk is full" in error.details():
                 self._checker.broke(FULL, "daemon", f"a {name} was refused: {error.details()}")

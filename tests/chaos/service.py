@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime
 from functools import partial
 
+from chaos.archive import patiently
 from chidori_proto.v1 import deploys_pb2, schedules_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.deploys_pb2_grpc import DeploysStub
@@ -72,8 +73,7 @@ class Timetable:
             name=SCHEDULE, cron=f"*/{_TICK_S} * * * * *", overlap="OVERLAP_ALLOW", missed="MISSED_ALL"
         )
         request = schedules_pb2.AddScheduleRequest(spec=spec, start=start)
-        # The daemon announces itself a moment before it listens.
-        added = self._schedules.AddSchedule(request, timeout=60, wait_for_ready=True)
+        added = patiently(partial(self._schedules.AddSchedule, timeout=60), request)
         self.seen_until_ms = added.schedule.done_until_ms
 
     def new_runs(self):
