@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+from contextlib import suppress
 
 from chidori_client import Client, chidori
+from chidori_client.errors import LeaseLost
 
 
 async def nothing():
@@ -18,7 +20,9 @@ async def main(input):
 
 async def start():
     async with Client() as client:
-        await client.run(main, id="ballast")
+        while True:
+            with suppress(LeaseLost):  # The lease is short, and a busy machine may delay a heartbeat.
+                await client.run(main, id="ballast")
 
 
 asyncio.run(start())
