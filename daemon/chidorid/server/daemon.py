@@ -70,7 +70,7 @@ async def serve(home: Home, config: Config, *, scratch: bool) -> bool:
             leadership.release()
     await parts.core.folders.close()  # Large copies take a while to remove, and no standby should wait for that.
     if leadership:
-        leadership.store.close()  # This syncs the replica, which then outlasts a reboot.
+        leadership.store.sync_for_good()  # It stays open, since timers may read it until the event loop ends.
     log.info("stopped")
     return signals == {signal.SIGUSR1}
 

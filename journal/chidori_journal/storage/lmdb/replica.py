@@ -123,10 +123,14 @@ class ReplicaStore(LmdbStore):
         """Return how far the replica has got, or None if it is new."""
         return self._replica.position()
 
-    def close(self) -> None:
+    def sync_for_good(self) -> None:
+        """Let the replica outlast a reboot. It may still be read afterwards, but must not be changed."""
         with suppress(lmdb.Error, OSError):  # If this fails, the replica is emptied after the next boot.
             self._replica.env.sync(True)
             self._unsynced.unlink()
+
+    def close(self) -> None:
+        self.sync_for_good()
         super().close()
 
     def _open(self, folder: Path, reserve: Reserve | None, logs_changes: bool) -> Database:
