@@ -105,7 +105,9 @@ class RunFactory:
         policy = RunPolicy(rules.profile or "supervised", rules.policy_name, rules.policy, isolate=plan.isolate)
         permissions = Permissions(policy, old.permissions.must_isolate)
         earlier_ids = tuple(reversed(list(self._earlier_ids(source, role))))
-        role = replace(role, backtest_id=execution.id, budget_usd=plan.budget_usd, earlier_ids=earlier_ids)
+        role = replace(
+            role, backtest_id=execution.id, budget_usd=plan.budget_usd, case_id=source.id, earlier_ids=earlier_ids
+        )
 
         run = self._runs.create(run_id, f"backtest:{old.identity.agent}", input)
         placement = Placement(launch, launched=True)
@@ -113,7 +115,6 @@ class RunFactory:
         run.apply(transitions.joined_backtest, role)
         run.apply(transitions.memory_overlay_started, "")
         run.apply(transitions.queue_chosen, _QUEUE, "", -MAX_PRIORITY, not_before_ms=0)
-        # With the recorded run's labels, erasing a customer erases these copies of their data too.
         own_labels = {BACKTEST_LABEL: execution.id, SOURCE_LABEL: source.id}
         run.apply(transitions.labels_changed, old.identity.labels | own_labels)
         run.apply(transitions.model_chosen, role.model or old.inputs.model)

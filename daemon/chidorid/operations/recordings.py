@@ -19,6 +19,7 @@ from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.drills_pb2 import DrillResponse
 from chidorid import wire
+from chidorid.backtests.storage import BACKTEST_LABEL
 from chidorid.clock import now_ms
 from chidorid.drills.drill import Drill
 from chidorid.drills.options import DrillOptions
@@ -198,8 +199,9 @@ class RecordingOperations(Operations):
             await self._staging.store_files(batch)
         if not (for_backtest and (run := self._registry.related(run_id))):
             run = importing.store(self._registry, self._effects, self._settings, members, run_id)
-            if for_backtest:
-                run.apply(transitions.imported_for_backtest, now_ms())
+        if for_backtest:
+            run.apply(transitions.imported_for_backtest, now_ms())
+            run.apply(transitions.labels_changed, {BACKTEST_LABEL: "fixtures"})
         manifest, workspace = recording.manifest, recording.manifest.workspace
         return pb.ImportResponse(
             run=await self._views.once_committed(run),

@@ -137,6 +137,7 @@ class BacktestRole:
     kind: Literal["fixture", "new", "baseline", "scorer", "stub"]
     backtest_id: str = ""
     budget_usd: float | None = None  # All runs of the backtest share this.
+    case_id: str = ""  # The run holds data of this recorded run, and is deleted with it.
     source_id: str = ""  # The run follows this recorded run, or for a child, this child of the recorded run.
     earlier_ids: tuple[str, ...] = ()  # These runs of earlier backtests may have paid for the same requests.
     model: str = ""  # Every model call goes to this model.

@@ -2,8 +2,10 @@
 
 A family is deleted whole or not at all. It stays while any of its runs is unfinished, and while a fork that stays
 shares its entries. If it is chosen only for its age, it also stays while an unfinished run may wait for it.
+The runs of backtests hold copies of a recorded run's data, so they are deleted with it.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -25,12 +27,13 @@ class Member:
     updated_at_ms: int = 0
     spawner_id: str = ""  # The run is an actor, and this run spawned it.
     contact_ids: tuple[str, ...] = ()  # The run has waited for these runs, or has sent them signals.
+    case_id: str = ""  # The run is part of a backtest of this run.
     is_imported: bool = False
     is_damaged: bool = False
 
     @staticmethod
     def of(state: RunState) -> "Member":
-        relations = state.relations
+        relations, role = state.relations, state.relations.backtest
         return Member(
             state.id,
             state.number,
@@ -40,7 +43,8 @@ class Member:
             updated_at_ms=state.progress.updated_at_ms,
             spawner_id=relations.actor.spawner if relations.actor else "",
             contact_ids=relations.contacts,
-            is_imported=state.identity.is_imported,
+            case_id=role.case_id if role else "",
+            is_imported=state.identity.is_imported and not role,  # A backtest's fixture ages from its last use.
         )
 
     @property
@@ -62,17 +66,21 @@ def choose(
     """
     roots, families = _group(members)
     needed_by = _needs_of_unfinished(families.values(), roots) if by_age else {}
-    deletable, kept = [], {}
+    deletable: dict[str, list[Member]] = {}
+    kept, copies = {}, defaultdict[str, list[list[Member]]](list)
     for root, family in reversed(families.items()):  # A fork is younger than its origin, and so is decided first.
-        unfinished = (f"{member.id} is unfinished" for member in family if not (member.is_finished or force))
+        together = [family, *copies.pop(root, ())]
+        unfinished = (f"{run.id} is unfinished" for each in together for run in each if not (run.is_finished or force))
         why = next(unfinished, needed_by.get(root, ""))
+        if family[0].case_id:
+            copies[family[0].case_id].append(family)
         if is_selected(family):
             if not why:
-                deletable.append(family)
+                deletable |= {each[0].id: each for each in together}
                 continue
             kept[root] = why
         needed_by[roots.get(family[0].origin_id, "")] = f"its fork {root} needs it"
-    return deletable[::-1], kept
+    return [family for root, family in families.items() if root in deletable], kept
 
 
 def choose_named(

@@ -99,4 +99,6 @@ def test_a_program_under_exec_runs_with_the_files_of_the_folder(project, site):
     assert [case["verdict"] for case in (*unchanged, changed, stopped)] == ["same", "same", "changed", "needs_tool"]
     assert box.ctl("files", changed["new"]["run_id"], "answer.txt").stdout == "<be kind>"
     assert (project.asked(), len(site.visits)) == (["be kind"], 2) and not (box.project / "answer.txt").exists()
+    deleted = box.json("delete", "--label", "chidori.backtest=fixtures", "--dry-run")["deleted"]
+    assert {case[run]["run_id"] for case in unchanged for run in ("old", "new")} <= set(deleted)
     assert "leave out --no-isolate" in box.error("backtest", ".", "--label", project.label, "--no-isolate")

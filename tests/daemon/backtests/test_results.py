@@ -29,3 +29,7 @@ def test_a_missed_threshold_fails_the_command_and_shows_in_junit(project):
     backtest_id = ran.stderr.partition(":")[0]
     assert len(box.lines("backtests", backtest_id, "--max-worse", "50%", "--no-regression")) == 2
     assert project.asked() == ["be rude"]
+
+    # Each case has a new run and runs of the scorer, all of which quote the recorded run.
+    deleted = box.json("delete", worse)["deleted"]
+    assert deleted == [worse, *(f"{backtest_id}-2{end}" for end in ("", "-score-new", "-score-old"))]

@@ -65,6 +65,24 @@ def test_only_an_erasure_takes_forks_and_nothing_takes_a_child_without_its_paren
     assert chosen(force=True, is_erasure=True) == (["named", "fork", "later_actor"], child)
 
 
+def test_the_runs_of_backtests_go_with_the_run_whose_data_they_hold():
+    runs = members(
+        recorded={},
+        busy={},
+        copy={"case_id": "recorded", "updated_at_ms": 100},
+        child_of_copy={"case_id": "recorded", "parent_id": "copy"},
+        unfinished_copy={"case_id": "busy", "status": PAUSED},
+    )
+    expected = ["recorded", "copy", "child_of_copy"], {"busy": "unfinished_copy is unfinished"}
+
+    def named(*numbers, force=False):
+        return ids(choose_named(runs, numbers, force=force, is_erasure=False, last_run=5))
+
+    assert named(1, 2) == expected == ids(choose(runs, lambda family: is_expired(family, {Status.COMPLETED: 100})))
+    assert named(2, force=True) == (["busy", "unfinished_copy"], {})
+    assert named(3) == (["copy", "child_of_copy"], {})
+
+
 def test_an_updated_value_keeps_the_labels_on_which_its_writers_agree():
     value = MemoryLabels(1, {"customer": "7", "chat": "a"}).updated_by(2, {"customer": "7", "chat": "b"})
     value = value.updated_by(3, {}).updated_by(4, {"chat": "a"}).with_late_labels({"chat": "a", "customer": "8"})
