@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import orjson
 import structlog
@@ -51,11 +52,14 @@ class Cases:
         self._monitor = monitor
         self._effects = effects
         self._stored = stored
+        self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     async def run(self, execution: Execution, run_id: str, source_id: str) -> None:
         """Run a case, and store its result with its new run, whose id is `run_id`."""
         try:
-            case = await self._judge(execution, run_id, source_id)
+            # Two backtests take turns at a recorded run, so that the second finds what the first has paid for.
+            async with self._locks.setdefault((source_id, execution.plan.model), asyncio.Lock()):
+                case = await self._judge(execution, run_id, source_id)
         except ChidoriError as error:
             case = _unjudged(run_id, source_id, str(error))
         except Exception as error:

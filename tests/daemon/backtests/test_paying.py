@@ -68,6 +68,23 @@ def test_only_changed_calls_are_paid_for_and_none_on_a_second_try(project):
 
 
 @pytest.mark.slow
+def test_two_backtests_at_once_pay_once_even_for_a_reply_that_cannot_be_used(project, provider):
+    box, both_have_started = project.box, threading.Event()
+    box.agent('async def main(input): return await chidori.prompt("old")')
+    project.record(1)
+    box.edit("agent.py", "old", "new")
+    provider.otherwise = once_set(both_have_started, says("", finish="content_filter"))
+
+    command = ("chidorictl", "backtest", "agent.py", "--label", project.label, "--json")
+    commands = [box.spawn(*command, "--jobs", jobs) for jobs in (1, 2)]
+    assert all("1 case" in each.stderr.readline() for each in commands)
+    both_have_started.set()
+
+    assert all("refused" in json.loads(box.finish(each, code=1).stdout)["reason"] for each in commands)
+    assert project.asked() == ["new"]
+
+
+@pytest.mark.slow
 def test_scores_and_a_baseline_for_fixtures_with_another_model(project):
     box = project.box
     box.agent("""

@@ -101,6 +101,7 @@ NEW_CALLS = """
             case 5 if is_new: return await chidori.actors.spawn("agent.py", detached=True)
             case 6 if is_new: return await chidori.prompt("hi", options={"mcp_servers": [{"url": site}]})
             case 7 if is_new: return await chidori.wait_signal("go")
+            case 8 if is_new: return await chidori.prompt("hi", options={"conversation": "conv_1"})
 """
 
 
@@ -108,7 +109,7 @@ def test_a_call_with_no_record_takes_a_stub_or_ends_its_case(project, site):
     box = project.box
     box.env |= {"SITE": site.url, "CHIDORI_POLICY": "trusted"}
     box.agent(NEW_CALLS)
-    ids = project.record(*range(1, 8), flags=("--env", "SITE"), code=None)
+    ids = project.record(*range(1, 9), flags=("--env", "SITE"), code=None)
     box.ctl("wait", ids[1], code=4)
     box.ctl("answer", ids[1], "yes")
     for run_id in ids:
@@ -117,8 +118,8 @@ def test_a_call_with_no_record_takes_a_stub_or_ends_its_case(project, site):
 
     cases = project.backtest("--env", "SITE")
 
-    assert [case["verdict"] for case in cases] == ["needs_tool"] * 7
-    functions = ["tool", "input", "http", "call_tool", "actors.spawn", "prompt", "wait_signal"]
+    assert [case["verdict"] for case in cases] == ["needs_tool"] * 8
+    functions = ["tool", "input", "http", "call_tool", "actors.spawn", "prompt", "wait_signal", "prompt"]
     assert (
         [case["reason"].split()[0] for case in cases]
         == [case["first_change"]["function"] for case in cases]

@@ -225,10 +225,11 @@ def _outcome(recorded: Recorded) -> Outcome:
 def _is_worth_keeping(made: Recorded, is_latest_try: bool, code: str) -> bool:
     """Whether a later backtest takes this call: it was paid for, or what was paid for may depend on its result."""
     record = made.record
+    if made.function == "prompt" and made.has_outcome:
+        failure = made.end.failure  # A reply that cannot be used, such as a refusal, has been paid for too.
+        return not made.end.reused and (failure is None or failure.type == "chidori.ReplyError")
     if record.phase is not Phase.SUCCEEDED:
         return False
-    if made.function == "prompt":
-        return not made.end.reused
     if not is_latest_try or (record.begin.origin_seq and made.end.reused) or made.end.warning:
         return False
     if made.function == "step":

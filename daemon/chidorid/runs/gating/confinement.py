@@ -1,5 +1,6 @@
 """Which calls a backtest's run may really make. Whatever is not named here is refused, so a new effect is too."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from chidorid.effects.base import Effect, Outcome
@@ -53,7 +54,7 @@ def _why_not_live(run: Run, effect: Effect[Any], args: Any) -> str:
     if function in _CONFINED or is_within_family(run, function, args):
         return ""
     if function == "prompt":
-        return "its provider would call MCP tools" if _has_remote_tools(args) else ""
+        return _effect_at_provider(args.body if isinstance(args, NativeRequest) else args.options)
     if isinstance(args, HttpArgs):
         return "" if args.is_safe else "a backtest sends no unsafe request"
     if function == "step":
@@ -72,9 +73,10 @@ def _is_member(run: Run, name: str) -> bool:
     return name == "parent" or any(name == run_id or (actor and name == actor.name) for run_id, actor in actors)
 
 
-def _has_remote_tools(args: Any) -> bool:
-    """Whether a request has the provider itself call an MCP server, whose tools may do anything."""
-    body = args.body if isinstance(args, NativeRequest) else args.options
+def _effect_at_provider(body: Mapping[str, Any]) -> str:
+    """Say what a request to a model would have the provider do besides replying, if anything."""
+    if body.get("conversation"):
+        return "its provider would add to a stored conversation"
     tools = body.get("tools")
     kinds = (tool.get("type") for tool in tools if isinstance(tool, dict)) if isinstance(tools, list) else ()
-    return bool(body.get("mcp_servers")) or "mcp" in kinds
+    return "its provider would call MCP tools" if body.get("mcp_servers") or "mcp" in kinds else ""
