@@ -19,7 +19,8 @@ def run(scores, cost=0.01):
 def case(old, new, baseline=None, *, verdict="changed", name="case", cost=0.01, reason=""):
     new = run(new, cost)
     both = {"old": run(old), "new": new, "baseline": None if baseline is None else run(baseline)}
-    return {"run_id": name, "verdict": verdict, "first_change": None, "reason": reason, "scores": new["scores"], **both}
+    facts = {"run_id": name, "verdict": verdict, "first_change": None, "reason": reason, "scores": new["scores"]}
+    return facts | both | {"untried": [], "untried_model_calls": 0}
 
 
 def same(score=1):
@@ -32,7 +33,7 @@ def cut_short(verdict, **fields):
 
 def backtest(cases, **fields):
     facts = {"id": "b-1", "agent": "agent.py", "status": "completed", "cost_usd": 0.5, "cases": len(cases)}
-    return facts | {"has_baseline": False, "has_scorer": True} | fields
+    return facts | {"finished_cases": len(cases), "has_baseline": False, "has_scorer": True} | fields
 
 
 def measures(cases, **fields):
@@ -121,6 +122,20 @@ def test_cases_that_did_not_end_are_counted_and_cannot_make_a_change_look_better
     printed = text.summary(facts, summary)
     assert "17 cases: 10 better, 4 needs_tool, 1 failed, 2 not run" in printed and "leave out 7 cases" in printed
     assert measures([*gains * 5, cut_short("failed")])["score"]["conclusion"] == "better"
+
+
+def test_a_fall_is_not_hidden_by_baselines_that_are_missing():
+    cases = [case(1, 0)] * 10 + [same()] * 10
+    assert measures(cases, has_baseline=True)["score"]["conclusion"] == "worse"
+    assert measures([case(0, 1)] * 10 + [same()] * 10, has_baseline=True)["score"]["conclusion"] == "unclear"
+
+
+def test_a_fall_is_not_hidden_by_cases_that_did_not_end():
+    cases = [same()] * 10 + [cut_short("needs_tool")] * 10
+    (found,) = checks(cases, no_regression=True)
+    assert not found.is_met and "may have got worse" in found.finding
+    assert measures(cases)["score"]["conclusion"] == "unclear"
+    assert checks(cases[:12], no_regression=True)[0].is_met
 
 
 def test_the_worst_cases_come_first_whatever_the_scale_of_each_score():

@@ -53,7 +53,9 @@ type StartBacktestRequest struct {
 	// How long each of the backtest's runs may take, in seconds. 0 means an hour.
 	TimeoutS uint32 `protobuf:"varint,13,opt,name=timeout_s,json=timeoutS,proto3" json:"timeout_s,omitempty"`
 	// Only check the request and estimate its cost. The backtest that is returned has no id, and is not stored.
-	DryRun        bool `protobuf:"varint,14,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun bool `protobuf:"varint,14,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// The names of steps that run again in the sandbox, though they have a record.
+	RerunSteps    []string `protobuf:"bytes,15,rep,name=rerun_steps,json=rerunSteps,proto3" json:"rerun_steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -184,6 +186,13 @@ func (x *StartBacktestRequest) GetDryRun() bool {
 		return x.DryRun
 	}
 	return false
+}
+
+func (x *StartBacktestRequest) GetRerunSteps() []string {
+	if x != nil {
+		return x.RerunSteps
+	}
+	return nil
 }
 
 type StartBacktestResponse struct {
@@ -623,7 +632,7 @@ var File_chidori_proto_v1_backtests_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_backtests_proto_rawDesc = "" +
 	"\n" +
 	" chidori_proto/v1/backtests.proto\x12\n" +
-	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\x1a\x1bchidori_proto/v1/runs.proto\"\xb4\x04\n" +
+	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\x1a\x1bchidori_proto/v1/runs.proto\"\xd5\x04\n" +
 	"\x14StartBacktestRequest\x12-\n" +
 	"\x04code\x18\x01 \x01(\v2\x19.chidori.v1.ReplayRequestR\x04code\x12\x17\n" +
 	"\arun_ids\x18\x02 \x03(\tR\x06runIds\x12-\n" +
@@ -640,7 +649,9 @@ const file_chidori_proto_v1_backtests_proto_rawDesc = "" +
 	"\x05stubs\x18\v \x01(\v2\x19.chidori.v1.ReplayRequestR\x05stubs\x12\x12\n" +
 	"\x04jobs\x18\f \x01(\rR\x04jobs\x12\x1b\n" +
 	"\ttimeout_s\x18\r \x01(\rR\btimeoutS\x12\x17\n" +
-	"\adry_run\x18\x0e \x01(\bR\x06dryRunB\r\n" +
+	"\adry_run\x18\x0e \x01(\bR\x06dryRun\x12\x1f\n" +
+	"\vrerun_steps\x18\x0f \x03(\tR\n" +
+	"rerunStepsB\r\n" +
 	"\v_budget_usd\"M\n" +
 	"\x15StartBacktestResponse\x12\x1a\n" +
 	"\bbacktest\x18\x01 \x01(\fR\bbacktest\x12\x18\n" +

@@ -43,6 +43,9 @@ class Case(TypedDict):
     `cost_usd` is what this backtest paid for the case, with its baseline, scorer and stubs. `scores` are those of
     `new`. `reason` says why a case is `failed` or `needs_tool`; its `new` run is then cut short, and has no scores.
     `baseline` is null unless one was asked for, the verdict is `changed`, and the baseline's run came to its own end.
+
+    `untried` names the steps and tools that took their records, so that their code did not run. `untried_model_calls`
+    counts the model calls that were made inside those.
     """
 
     run_id: str
@@ -53,6 +56,8 @@ class Case(TypedDict):
     scores: dict[str, float]
     live_model_calls: int
     reused_model_calls: int
+    untried: list[str]
+    untried_model_calls: int
     old: Measures
     new: Measures
     baseline: Measures | None

@@ -1616,7 +1616,8 @@ export interface components {
          *
          *     `change` is the new runs minus the old. With a baseline, `noise` is the baseline minus the old runs, and
          *     `beyond_noise` the new runs minus the baseline. `conclusion` is `better` or `worse` only if zero is outside the
-         *     interval of `beyond_noise`, or of `change` where there is no baseline. It is `unchanged` if no case differs.
+         *     interval of `beyond_noise`, or of `change` where there is no baseline. It is `unchanged` if no case differs,
+         *     and for a score only if all have come to an end.
          */
         MeasureSummary: {
             name: string;
@@ -1880,6 +1881,8 @@ export interface components {
             };
             live_model_calls: number;
             reused_model_calls: number;
+            untried: string[];
+            untried_model_calls: number;
             old: components["schemas"]["Measures"];
             new: components["schemas"]["Measures"];
             baseline: components["schemas"]["Measures"] | null;

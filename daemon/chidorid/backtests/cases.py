@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 import orjson
 import structlog
 
+from chidori_common import command_runs
 from chidori_common.views.backtests import Case, Measures, Verdict
 from chidori_journal.errors import ChidoriError, Conflict, Invalid, NotFound
 from chidori_journal.model import transitions
@@ -25,6 +26,7 @@ from chidorid.backtests.measures import ModelCalls, for_scorer
 from chidorid.backtests.monitor import RunMonitor, Stop
 from chidorid.backtests.plan import Execution
 from chidorid.backtests.storage import BACKTEST_LABEL, SOURCE_LABEL, StoredBacktests
+from chidorid.backtests.untried import Untried
 from chidorid.effects.base import Effects, Outcome
 from chidorid.runs.lookup import RelatedRuns
 from chidorid.runs.run import Run
@@ -86,7 +88,8 @@ class Cases:
         new = await self._finish(execution, self._factory.new(execution, run_id, old), source_id)
         old, model_calls = self._source(source_id), ModelCalls.of(new)
         change = changes.first_change(old, new, self._effects)
-        verdict, reason = _verdict(old, new, has_changed=change is not None)
+        untried = Untried.of(old, new)
+        verdict, reason = _verdict(old, new, untried.missed_by(execution.plan.model), has_changed=change is not None)
         case = Case(
             run_id=old.state.identity.recorded_as if old.state.relations.backtest else old.id,
             verdict=verdict,
@@ -96,6 +99,8 @@ class Cases:
             scores={},
             live_model_calls=model_calls.live,
             reused_model_calls=len(model_calls.originals) - model_calls.live,
+            untried=untried.names,
+            untried_model_calls=len(untried.prompts),
             old=ModelCalls.of(old).measures(old),
             new=model_calls.measures(new),
             baseline=None,
@@ -105,8 +110,8 @@ class Cases:
         baseline = None
         if change and execution.plan.has_baseline:
             baseline = await self._baseline(execution, f"{run_id}-baseline", old, change.from_seq)
-            if why := _role(baseline).stopped_for if baseline is not old else "":
-                case["reason"], baseline = f"it has no baseline, since in that run {why}", None
+            if baseline is not old and (why := self._why_no_baseline(old, baseline, change)):
+                case["reason"], baseline = "; ".join(filter(None, (reason, f"it has no baseline, since {why}"))), None
             else:
                 case["baseline"] = ModelCalls.of(baseline).measures(baseline)
         if execution.plan.scorer:
@@ -121,6 +126,17 @@ class Cases:
         if all(each.seq < from_seq for each in ModelCalls.of(old).originals):
             return old
         return await self._finish(execution, self._factory.baseline(execution, run_id, old, from_seq), old.id)
+
+    def _why_no_baseline(self, old: Run, baseline: Run, change: changes.Change) -> str:
+        if why := _role(baseline).stopped_for:
+            return f"in that run {why}"
+        launch = baseline.state.placement.launch
+        if launch and launch.entry == command_runs.ENTRY:  # It had the recorded files, so its changes are noise.
+            return ""
+        own = changes.first_change(old, baseline, self._effects)
+        if own and own.view == change.view:  # Comparing with it would hide what the change has done.
+            return "the unchanged code made this change too; if it is in a file, list that under `include`"
+        return ""
 
     async def _add_scores(self, execution: Execution, case: Case, old: Run, new: Run, baseline: Run | None) -> None:
         shown_old = for_scorer(old, case["old"])
@@ -170,13 +186,13 @@ class Cases:
         return run
 
 
-def _verdict(old: Run, new: Run, *, has_changed: bool) -> tuple[Verdict, str]:
-    """A run that fails just as the recorded one did is no new failure."""
+def _verdict(old: Run, new: Run, missed_by_model: str, *, has_changed: bool) -> tuple[Verdict, str]:
+    """A run that fails just as the recorded one did is no new failure. One that `--model` has missed is no evidence."""
     if _role(new).needs_tool:
         return "needs_tool", _role(new).stopped_for
     if new.status is not Status.COMPLETED and (new.status is not old.status or not _fails_alike(old, new)):
         return "failed", _why_unfinished(new)
-    return "changed" if has_changed else "same", ""
+    return "changed" if has_changed else "needs_tool" if missed_by_model else "same", missed_by_model
 
 
 def _fails_alike(old: Run, new: Run) -> bool:
@@ -221,6 +237,8 @@ def _unjudged(run_id: str, source_id: str, reason: str) -> Case:
         scores={},
         live_model_calls=0,
         reused_model_calls=0,
+        untried=[],
+        untried_model_calls=0,
         old=old,
         new=new,
         baseline=None,

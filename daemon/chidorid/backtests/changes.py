@@ -65,8 +65,7 @@ def _left_out(recorded: list[Recorded], made: list[Recorded]) -> list[Recorded]:
         if source := by_seq.get(call.record.begin.origin_seq):
             taken.add(source.seq)
             if not call.has_outcome or call.end.reused:
-                inner = (*source.record.walk(), *source.journal.gateway_prompts_during(source.record))
-                taken.update(each.seq for each in inner)
+                taken.update(each.seq for each in source.records_inside())
     wanted = (each for each in recorded if each.has_outcome and each.seq not in taken)
     return [each for each in wanted if each.function == "prompt" or not each.record.begin.optional]
 

@@ -34,8 +34,7 @@ class RunFactory:
 
     def new(self, execution: Execution, run_id: str, source: Run) -> Run:
         plan = execution.plan
-        role = BacktestRole("new", model=plan.model, checkout=plan.checkout)
-        return self._follower(execution, run_id, source, plan.program, role)
+        return self._follower(execution, run_id, source, plan.program, BacktestRole("new", model=plan.model))
 
     def baseline(self, execution: Execution, run_id: str, source: Run, live_from_seq: int) -> Run:
         plan, program = execution.plan, execution.plan.baseline
@@ -43,7 +42,7 @@ class RunFactory:
         if is_stored:
             code, launch = source.versions.source(source.versions.head_tree()), plan.program.launch
             program = Program(code, replace(launch, entry=code.tree.entry))
-        role = BacktestRole("baseline", live_from_seq=live_from_seq, has_stored_code=is_stored, checkout=plan.checkout)
+        role = BacktestRole("baseline", live_from_seq=live_from_seq, has_stored_code=is_stored)
         return self._follower(execution, run_id, source, program or plan.program, role)
 
     def helper(self, execution: Execution, run_id: str, source: Run, role: BacktestRole, input: bytes) -> Run:
@@ -66,6 +65,7 @@ class RunFactory:
         if run := self._existing(execution, run_id, source):
             return run
         given, files = source.state.inputs, execution.plan.files
+        role = replace(role, checkout=execution.plan.checkout, rerun_steps=execution.plan.rerun_steps)
         if program.launch.entry == command_runs.ENTRY and (recorded := source.state.placement.launch):
             program = Program(program.source, replace(program.launch, working_folder=recorded.working_folder))
         run = self._create(

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from chidori_common.views.backtests import Estimate, Measures
+from chidori_journal.model.entries import RUN_BY_AGENT
 from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.spend import total_spend
 from chidori_journal.model.state import RunState
@@ -40,8 +41,8 @@ class ModelCalls:
             if call.function == "prompt" and not (taken and taken.result == call.result):
                 of_tries.append(earlier.get(call.result, call))
             elif taken:  # A tool that has taken its record stands for the model calls inside it too.
-                during = taken.journal.gateway_prompts_during(taken.record) if call.function in ("tool", "step") else ()
-                inner = (recorded.get(each.seq) for each in (*taken.record.walk(), *during))
+                records = taken.records_inside() if call.function in RUN_BY_AGENT else taken.record.walk()
+                inner = (recorded.get(each.seq) for each in records)
                 originals |= {each.seq: each for each in inner if each and each.function == "prompt"}
         return ModelCalls([*live, *of_tries, *originals.values()], len(live))
 

@@ -20,6 +20,7 @@ class Plan:
     checkout: HostFolder | None
     isolate: bool
     model: str
+    rerun_steps: tuple[str, ...]
     caller_variables: tuple[str, ...]
     budget_usd: float | None
     has_baseline: bool

@@ -147,6 +147,8 @@ class BacktestOperations(Operations):
             raise Invalid("the budget is a number of US dollars, 0 or more")
         if plan.jobs > MOST_JOBS:
             raise Invalid(f"a backtest runs {MOST_JOBS} cases at a time at most")
+        if plan.rerun_steps and not plan.isolate:
+            raise Invalid("a backtest runs a step only in the sandbox; leave out --no-isolate, or --rerun")
         names = {name for program in plan.programs for name in program.launch.env_names}
         if _API_TOKEN in names:
             raise Invalid(f"with {_API_TOKEN}, a backtest's agent could change real runs; leave it out of --env")

@@ -141,6 +141,7 @@ class BacktestRole:
     source_id: str = ""  # The run follows this recorded run, or for a child, this child of the recorded run.
     earlier_ids: tuple[str, ...] = ()  # These runs of earlier backtests may have paid for the same requests.
     model: str = ""  # Every model call goes to this model.
+    rerun_steps: tuple[str, ...] = ()  # The steps with these names take no record.
     live_from_seq: int = 0  # A baseline takes no recorded reply from this seq on.
     has_stored_code: bool = False  # A baseline's children run the code that the recorded run's children had.
     checkout: HostFolder | None = None  # This folder stands in for the one that the run was recorded in.

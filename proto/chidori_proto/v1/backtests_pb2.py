@@ -26,7 +26,7 @@ from chidori_proto.v1 import common_pb2 as chidori__proto_dot_v1_dot_common__pb2
 from chidori_proto.v1 import runs_pb2 as chidori__proto_dot_v1_dot_runs__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n chidori_proto/v1/backtests.proto\x12\nchidori.v1\x1a\x1d\x63hidori_proto/v1/common.proto\x1a\x1b\x63hidori_proto/v1/runs.proto\"\xb5\x03\n\x14StartBacktestRequest\x12\'\n\x04\x63ode\x18\x01 \x01(\x0b\x32\x19.chidori.v1.ReplayRequest\x12\x0f\n\x07run_ids\x18\x02 \x03(\t\x12%\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x15.chidori.v1.RunFilter\x12\r\n\x05model\x18\x04 \x01(\t\x12\x18\n\x10\x63\x61ller_variables\x18\x05 \x03(\t\x12\x17\n\nbudget_usd\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12 \n\x05terms\x18\x07 \x01(\x0b\x32\x11.chidori.v1.Terms\x12\x10\n\x08\x62\x61seline\x18\x08 \x01(\x08\x12\x30\n\rbaseline_code\x18\t \x01(\x0b\x32\x19.chidori.v1.ReplayRequest\x12)\n\x06scorer\x18\n \x01(\x0b\x32\x19.chidori.v1.ReplayRequest\x12(\n\x05stubs\x18\x0b \x01(\x0b\x32\x19.chidori.v1.ReplayRequest\x12\x0c\n\x04jobs\x18\x0c \x01(\r\x12\x11\n\ttimeout_s\x18\r \x01(\r\x12\x0f\n\x07\x64ry_run\x18\x0e \x01(\x08\x42\r\n\x0b_budget_usd\":\n\x15StartBacktestResponse\x12\x10\n\x08\x62\x61\x63ktest\x18\x01 \x01(\x0c\x12\x0f\n\x07\x63reated\x18\x02 \x01(\x08\"@\n\x12GetBacktestRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\r\x12\x0f\n\x07wait_ms\x18\x03 \x01(\r\"D\n\x13GetBacktestResponse\x12\x10\n\x08\x62\x61\x63ktest\x18\x01 \x01(\x0c\x12\r\n\x05\x63\x61ses\x18\x02 \x03(\x0c\x12\x0c\n\x04next\x18\x03 \x01(\r\"\x16\n\x14ListBacktestsRequest\"*\n\x15ListBacktestsResponse\x12\x11\n\tbacktests\x18\x01 \x03(\x0c\"\x88\x01\n\x15ResumeBacktestRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x37\n\x03\x65nv\x18\x02 \x03(\x0b\x32*.chidori.v1.ResumeBacktestRequest.EnvEntry\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x18\n\x16ResumeBacktestResponse\"#\n\x15\x43\x61ncelBacktestRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x18\n\x16\x43\x61ncelBacktestResponse2\xb9\x03\n\tBacktests\x12T\n\rStartBacktest\x12 .chidori.v1.StartBacktestRequest\x1a!.chidori.v1.StartBacktestResponse\x12N\n\x0bGetBacktest\x12\x1e.chidori.v1.GetBacktestRequest\x1a\x1f.chidori.v1.GetBacktestResponse\x12T\n\rListBacktests\x12 .chidori.v1.ListBacktestsRequest\x1a!.chidori.v1.ListBacktestsResponse\x12W\n\x0eResumeBacktest\x12!.chidori.v1.ResumeBacktestRequest\x1a\".chidori.v1.ResumeBacktestResponse\x12W\n\x0e\x43\x61ncelBacktest\x12!.chidori.v1.CancelBacktestRequest\x1a\".chidori.v1.CancelBacktestResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n chidori_proto/v1/backtests.proto\x12\nchidori.v1\x1a\x1d\x63hidori_proto/v1/common.proto\x1a\x1b\x63hidori_proto/v1/runs.proto\"\xca\x03\n\x14StartBacktestRequest\x12\'\n\x04\x63ode\x18\x01 \x01(\x0b\x32\x19.chidori.v1.ReplayRequest\x12\x0f\n\x07run_ids\x18\x02 \x03(\t\x12%\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x15.chidori.v1.RunFilter\x12\r\n\x05model\x18\x04 \x01(\t\x12\x18\n\x10\x63\x61ller_variables\x18\x05 \x03(\t\x12\x17\n\nbudget_usd\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12 \n\x05terms\x18\x07 \x01(\x0b\x32\x11.chidori.v1.Terms\x12\x10\n\x08\x62\x61seline\x18\x08 \x01(\x08\x12\x30\n\rbaseline_code\x18\t \x01(\x0b\x32\x19.chidori.v1.ReplayRequest\x12)\n\x06scorer\x18\n \x01(\x0b\x32\x19.chidori.v1.ReplayRequest\x12(\n\x05stubs\x18\x0b \x01(\x0b\x32\x19.chidori.v1.ReplayRequest\x12\x0c\n\x04jobs\x18\x0c \x01(\r\x12\x11\n\ttimeout_s\x18\r \x01(\r\x12\x0f\n\x07\x64ry_run\x18\x0e \x01(\x08\x12\x13\n\x0brerun_steps\x18\x0f \x03(\tB\r\n\x0b_budget_usd\":\n\x15StartBacktestResponse\x12\x10\n\x08\x62\x61\x63ktest\x18\x01 \x01(\x0c\x12\x0f\n\x07\x63reated\x18\x02 \x01(\x08\"@\n\x12GetBacktestRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\r\x12\x0f\n\x07wait_ms\x18\x03 \x01(\r\"D\n\x13GetBacktestResponse\x12\x10\n\x08\x62\x61\x63ktest\x18\x01 \x01(\x0c\x12\r\n\x05\x63\x61ses\x18\x02 \x03(\x0c\x12\x0c\n\x04next\x18\x03 \x01(\r\"\x16\n\x14ListBacktestsRequest\"*\n\x15ListBacktestsResponse\x12\x11\n\tbacktests\x18\x01 \x03(\x0c\"\x88\x01\n\x15ResumeBacktestRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x37\n\x03\x65nv\x18\x02 \x03(\x0b\x32*.chidori.v1.ResumeBacktestRequest.EnvEntry\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x18\n\x16ResumeBacktestResponse\"#\n\x15\x43\x61ncelBacktestRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x18\n\x16\x43\x61ncelBacktestResponse2\xb9\x03\n\tBacktests\x12T\n\rStartBacktest\x12 .chidori.v1.StartBacktestRequest\x1a!.chidori.v1.StartBacktestResponse\x12N\n\x0bGetBacktest\x12\x1e.chidori.v1.GetBacktestRequest\x1a\x1f.chidori.v1.GetBacktestResponse\x12T\n\rListBacktests\x12 .chidori.v1.ListBacktestsRequest\x1a!.chidori.v1.ListBacktestsResponse\x12W\n\x0eResumeBacktest\x12!.chidori.v1.ResumeBacktestRequest\x1a\".chidori.v1.ResumeBacktestResponse\x12W\n\x0e\x43\x61ncelBacktest\x12!.chidori.v1.CancelBacktestRequest\x1a\".chidori.v1.CancelBacktestResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,27 +36,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RESUMEBACKTESTREQUEST_ENVENTRY']._loaded_options = None
   _globals['_RESUMEBACKTESTREQUEST_ENVENTRY']._serialized_options = b'8\001'
   _globals['_STARTBACKTESTREQUEST']._serialized_start=109
-  _globals['_STARTBACKTESTREQUEST']._serialized_end=546
-  _globals['_STARTBACKTESTRESPONSE']._serialized_start=548
-  _globals['_STARTBACKTESTRESPONSE']._serialized_end=606
-  _globals['_GETBACKTESTREQUEST']._serialized_start=608
-  _globals['_GETBACKTESTREQUEST']._serialized_end=672
-  _globals['_GETBACKTESTRESPONSE']._serialized_start=674
-  _globals['_GETBACKTESTRESPONSE']._serialized_end=742
-  _globals['_LISTBACKTESTSREQUEST']._serialized_start=744
-  _globals['_LISTBACKTESTSREQUEST']._serialized_end=766
-  _globals['_LISTBACKTESTSRESPONSE']._serialized_start=768
-  _globals['_LISTBACKTESTSRESPONSE']._serialized_end=810
-  _globals['_RESUMEBACKTESTREQUEST']._serialized_start=813
-  _globals['_RESUMEBACKTESTREQUEST']._serialized_end=949
-  _globals['_RESUMEBACKTESTREQUEST_ENVENTRY']._serialized_start=907
-  _globals['_RESUMEBACKTESTREQUEST_ENVENTRY']._serialized_end=949
-  _globals['_RESUMEBACKTESTRESPONSE']._serialized_start=951
-  _globals['_RESUMEBACKTESTRESPONSE']._serialized_end=975
-  _globals['_CANCELBACKTESTREQUEST']._serialized_start=977
-  _globals['_CANCELBACKTESTREQUEST']._serialized_end=1012
-  _globals['_CANCELBACKTESTRESPONSE']._serialized_start=1014
-  _globals['_CANCELBACKTESTRESPONSE']._serialized_end=1038
-  _globals['_BACKTESTS']._serialized_start=1041
-  _globals['_BACKTESTS']._serialized_end=1482
+  _globals['_STARTBACKTESTREQUEST']._serialized_end=567
+  _globals['_STARTBACKTESTRESPONSE']._serialized_start=569
+  _globals['_STARTBACKTESTRESPONSE']._serialized_end=627
+  _globals['_GETBACKTESTREQUEST']._serialized_start=629
+  _globals['_GETBACKTESTREQUEST']._serialized_end=693
+  _globals['_GETBACKTESTRESPONSE']._serialized_start=695
+  _globals['_GETBACKTESTRESPONSE']._serialized_end=763
+  _globals['_LISTBACKTESTSREQUEST']._serialized_start=765
+  _globals['_LISTBACKTESTSREQUEST']._serialized_end=787
+  _globals['_LISTBACKTESTSRESPONSE']._serialized_start=789
+  _globals['_LISTBACKTESTSRESPONSE']._serialized_end=831
+  _globals['_RESUMEBACKTESTREQUEST']._serialized_start=834
+  _globals['_RESUMEBACKTESTREQUEST']._serialized_end=970
+  _globals['_RESUMEBACKTESTREQUEST_ENVENTRY']._serialized_start=928
+  _globals['_RESUMEBACKTESTREQUEST_ENVENTRY']._serialized_end=970
+  _globals['_RESUMEBACKTESTRESPONSE']._serialized_start=972
+  _globals['_RESUMEBACKTESTRESPONSE']._serialized_end=996
+  _globals['_CANCELBACKTESTREQUEST']._serialized_start=998
+  _globals['_CANCELBACKTESTREQUEST']._serialized_end=1033
+  _globals['_CANCELBACKTESTRESPONSE']._serialized_start=1035
+  _globals['_CANCELBACKTESTRESPONSE']._serialized_end=1059
+  _globals['_BACKTESTS']._serialized_start=1062
+  _globals['_BACKTESTS']._serialized_end=1503
 # @@protoc_insertion_point(module_scope)

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class StartBacktestRequest(_message.Message):
-    __slots__ = ("code", "run_ids", "filter", "model", "caller_variables", "budget_usd", "terms", "baseline", "baseline_code", "scorer", "stubs", "jobs", "timeout_s", "dry_run")
+    __slots__ = ("code", "run_ids", "filter", "model", "caller_variables", "budget_usd", "terms", "baseline", "baseline_code", "scorer", "stubs", "jobs", "timeout_s", "dry_run", "rerun_steps")
     CODE_FIELD_NUMBER: _ClassVar[int]
     RUN_IDS_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,7 @@ class StartBacktestRequest(_message.Message):
     JOBS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
     DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    RERUN_STEPS_FIELD_NUMBER: _ClassVar[int]
     code: _runs_pb2.ReplayRequest
     run_ids: _containers.RepeatedScalarFieldContainer[str]
     filter: _runs_pb2.RunFilter
@@ -38,7 +39,8 @@ class StartBacktestRequest(_message.Message):
     jobs: int
     timeout_s: int
     dry_run: bool
-    def __init__(self, code: _Optional[_Union[_runs_pb2.ReplayRequest, _Mapping]] = ..., run_ids: _Optional[_Iterable[str]] = ..., filter: _Optional[_Union[_runs_pb2.RunFilter, _Mapping]] = ..., model: _Optional[str] = ..., caller_variables: _Optional[_Iterable[str]] = ..., budget_usd: _Optional[float] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., baseline: _Optional[bool] = ..., baseline_code: _Optional[_Union[_runs_pb2.ReplayRequest, _Mapping]] = ..., scorer: _Optional[_Union[_runs_pb2.ReplayRequest, _Mapping]] = ..., stubs: _Optional[_Union[_runs_pb2.ReplayRequest, _Mapping]] = ..., jobs: _Optional[int] = ..., timeout_s: _Optional[int] = ..., dry_run: _Optional[bool] = ...) -> None: ...
+    rerun_steps: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, code: _Optional[_Union[_runs_pb2.ReplayRequest, _Mapping]] = ..., run_ids: _Optional[_Iterable[str]] = ..., filter: _Optional[_Union[_runs_pb2.RunFilter, _Mapping]] = ..., model: _Optional[str] = ..., caller_variables: _Optional[_Iterable[str]] = ..., budget_usd: _Optional[float] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., baseline: _Optional[bool] = ..., baseline_code: _Optional[_Union[_runs_pb2.ReplayRequest, _Mapping]] = ..., scorer: _Optional[_Union[_runs_pb2.ReplayRequest, _Mapping]] = ..., stubs: _Optional[_Union[_runs_pb2.ReplayRequest, _Mapping]] = ..., jobs: _Optional[int] = ..., timeout_s: _Optional[int] = ..., dry_run: _Optional[bool] = ..., rerun_steps: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class StartBacktestResponse(_message.Message):
     __slots__ = ("backtest", "created")

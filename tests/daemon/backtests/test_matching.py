@@ -53,6 +53,42 @@ def test_races_end_as_they_did_and_waits_take_no_time(project):
     assert box.json("show", changed["new"]["run_id"])["output"] == ["quick", "slow", "nobody", "hi!"]
 
 
+@pytest.mark.slow
+def test_what_a_step_or_a_tool_keeps_from_being_tried_is_named(project):
+    box = project.box
+    box.agent("""
+        @chidori.tool
+        async def summarize(text):
+            return await chidori.prompt(text)
+
+        async def main(input):
+            if input["n"] == 1:
+                return await summarize("inner")
+            return await chidori.prompt(await chidori.step("word", lambda: "be kind"))
+    """)
+    project.record(1, 2)
+    box.edit("agent.py", "kind", "rude")
+
+    summary = box.ctl("backtest", "agent.py", "--label", project.label).stdout
+    in_tool, in_step = project.backtest("--rerun", "word", "--model", "echo")
+
+    assert "was not tried" in summary and all(each in summary for each in ("step word", "tool summarize", "1 model"))
+    assert in_tool["verdict"] == "needs_tool" and "inside tool summarize did not go to echo" in in_tool["reason"]
+    assert in_step["untried"] == [] and box.json("show", in_step["new"]["run_id"])["output"] == "be rude"
+
+
+@pytest.mark.slow
+def test_a_baseline_that_reads_the_edited_file_too_is_not_used(project):
+    project.box.agent('async def main(input): return await chidori.prompt(open("prompt.txt").read())')
+    project.box.write("prompt.txt", "be kind")
+    project.record(1)
+    project.box.write("prompt.txt", "be rude")
+
+    (case,) = project.backtest("--baseline")
+
+    assert (case["verdict"], case["baseline"]) == ("changed", None) and "made this change too" in case["reason"]
+
+
 PROGRAM = """
     import json, os, sys, urllib.request
 

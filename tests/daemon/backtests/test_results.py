@@ -18,6 +18,7 @@ def test_a_missed_threshold_fails_the_command_and_shows_in_junit(project):
     box.write("score.py", "def score(old, new):\n    return {'polite': float('rude' not in new['output'])}")
     command = ("backtest", "agent.py", "--label", project.label)
     assert "need scores" in box.error(*command, "--min-score", "1", code=2)
+    assert "absent.py is not a file" in box.error(*command, "--score", "absent.py", code=2)
     assert "folder that exists" in box.error(*command, "--junit", "absent/out.xml", code=2)
 
     ran = box.ctl(*command, "--score", "score.py", "--min-score", "polite=0.9", "--junit", "out.xml", code=1)
@@ -33,3 +34,4 @@ def test_a_missed_threshold_fails_the_command_and_shows_in_junit(project):
     # Each case has a new run and runs of the scorer, all of which quote the recorded run.
     deleted = box.json("delete", worse)["deleted"]
     assert deleted == [worse, *(f"{backtest_id}-2{end}" for end in ("", "-score-new", "-score-old"))]
+    assert "leave out 1 deleted case" in box.ctl("backtests", backtest_id).stdout

@@ -33,7 +33,8 @@ class MeasureSummary(TypedDict):
 
     `change` is the new runs minus the old. With a baseline, `noise` is the baseline minus the old runs, and
     `beyond_noise` the new runs minus the baseline. `conclusion` is `better` or `worse` only if zero is outside the
-    interval of `beyond_noise`, or of `change` where there is no baseline. It is `unchanged` if no case differs.
+    interval of `beyond_noise`, or of `change` where there is no baseline. It is `unchanged` if no case differs,
+    and for a score only if all have come to an end.
     """
 
     name: str

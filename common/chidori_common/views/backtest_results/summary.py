@@ -1,7 +1,7 @@
 """The summary of a backtest: how its cases came out, and which differences the sample can show."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
 from typing import Literal
 
@@ -14,13 +14,15 @@ from chidori_common.views.backtests import Backtest, Case, Measures
 _Read = Callable[[Measures], float | None]
 _Pairs = Sequence[tuple[float, float]]
 
+_MOST_NAMES = 10
+
 
 def summarize(backtest: Backtest, cases: Sequence[Case]) -> BacktestSummary:
     """`cases` are those that have finished, with any verdict."""
     ended, counts = [case for case in cases if ranking.has_ended(case)], Counter(map(ranking.outcome, cases))
     not_run = max(0, backtest["cases"] - len(cases))
     unfinished, has_baseline = len(cases) - len(ended) + not_run, backtest["has_baseline"]
-    names = sorted({name for case in ended for name in ranking.score_changes(case)})
+    names, deleted = _score_names(ended), max(0, backtest["finished_cases"] - len(cases))
     found = [
         *(_measure(name, "score", _score(name), ended, has_baseline, unfinished) for name in names),
         _measure("cost", "cost", lambda run: run["cost_usd"], ended, has_baseline),
@@ -30,8 +32,20 @@ def summarize(backtest: Backtest, cases: Sequence[Case]) -> BacktestSummary:
         "outcomes": {each: counts[each] for each in ranking.WORST_FIRST},
         "not_run": not_run,
         "measures": [each for each in found if each],
-        "notes": list(_notes(backtest, ended, names, unfinished)),
+        "notes": [*_notes(backtest, ended, names, unfinished, deleted), *_untried(ended)],
     }
+
+
+def scores_that_may_be_worse(backtest: Backtest, cases: Sequence[Case]) -> list[str]:
+    """Name the scores that are worse if each case that did not come to an end counts as the largest fall."""
+    ended = [case for case in cases if ranking.has_ended(case)]
+    unfinished = max(backtest["cases"], len(cases)) - len(ended)
+    judged = ((name, _judged(_score(name), ended, backtest["has_baseline"])) for name in _score_names(ended))
+    return [name for name, pairs in judged if _conclusion(_at_worst(pairs, unfinished), "score", 0) == "worse"]
+
+
+def _score_names(cases: Sequence[Case]) -> list[str]:
+    return sorted({name for case in cases for name in ranking.score_changes(case)})
 
 
 def _score(name: str) -> _Read:
@@ -46,15 +60,13 @@ def _measure(
     has_baseline: bool,
     unfinished: int = 0,
 ) -> MeasureSummary | None:
-    def pairs(runs: Callable[[Case], tuple[Measures | None, Measures | None]]) -> _Pairs:
-        both = ((read(before), read(after)) for before, after in map(runs, cases) if before and after)
-        return [(before, after) for before, after in both if before is not None and after is not None]
-
-    changes = pairs(lambda case: (case["old"], case["new"]))
+    changes = _pairs(read, ((case["old"], case["new"]) for case in cases))
     if not changes:
         return None
-    noise = pairs(lambda case: (case["old"], _baseline(case))) if has_baseline else []
-    beyond_noise = pairs(lambda case: (_baseline(case), case["new"])) if has_baseline else []
+    noise = _pairs(read, ((case["old"], _baseline(case)) for case in cases)) if has_baseline else []
+    beyond_noise = _pairs(read, ((_baseline(case), case["new"]) for case in cases)) if has_baseline else []
+    if has_baseline and kind == "score":  # Without its baseline, a case's gain may be noise.
+        unfinished += len(changes) - len(beyond_noise)
     return {
         "name": name,
         "kind": kind,
@@ -63,8 +75,26 @@ def _measure(
         "change": _mean_change(changes, kind),
         "noise": _mean_change(noise, kind) if noise else None,
         "beyond_noise": _mean_change(beyond_noise, kind) if beyond_noise else None,
-        "conclusion": _conclusion(beyond_noise if has_baseline else changes, kind, unfinished),
+        "conclusion": _conclusion(_judged(read, cases, has_baseline), kind, unfinished),
     }
+
+
+def _pairs(read: _Read, runs: Iterable[tuple[Measures | None, Measures | None]]) -> _Pairs:
+    both = ((read(before), read(after)) for before, after in runs if before and after)
+    return [(before, after) for before, after in both if before is not None and after is not None]
+
+
+def _judged(read: _Read, cases: Sequence[Case], has_baseline: bool) -> _Pairs:
+    """Return what a conclusion rests on. A case whose baseline is missing is compared with its old run."""
+    return _pairs(read, (((_baseline(case) if has_baseline else None) or case["old"], case["new"]) for case in cases))
+
+
+def _at_worst(pairs: _Pairs, unfinished: int) -> _Pairs:
+    """Add the largest fall for each case that did not come to an end. Equal scores say nothing of its size."""
+    values = [value for pair in pairs for value in pair]
+    highest = max(values, default=0)
+    fall = highest - min(values, default=0) or abs(highest) or 1
+    return [*pairs, *[(highest, highest - fall)] * unfinished]
 
 
 def _baseline(case: Case) -> Measures | None:
@@ -90,7 +120,7 @@ def _conclusion(pairs: _Pairs, kind: str, unfinished: int) -> Conclusion:
         return "unclear"
     change = _mean_change(pairs, kind)
     if not (change["higher"] or change["lower"]):
-        return "unchanged"
+        return "unclear" if unfinished else "unchanged"
     bounds = change["interval"]
     if bounds is None or bounds["low"] <= 0 <= bounds["high"]:
         return "unclear"
@@ -99,24 +129,40 @@ def _conclusion(pairs: _Pairs, kind: str, unfinished: int) -> Conclusion:
     if not unfinished:
         return "better"
     # A change must not look better because its hardest cases failed. So each of those counts as the largest fall.
-    values = [value for pair in pairs for value in pair]
-    worst_case = [*pairs, *[(max(values), min(values))] * unfinished]
-    return "better" if _conclusion(worst_case, kind, 0) == "better" else "unclear"
+    return "better" if _conclusion(_at_worst(pairs, unfinished), kind, 0) == "better" else "unclear"
 
 
-def _notes(backtest: Backtest, ended: Sequence[Case], names: Sequence[str], unfinished: int) -> Iterator[str]:
+def _notes(
+    backtest: Backtest, ended: Sequence[Case], names: Sequence[str], unfinished: int, deleted: int
+) -> Iterator[str]:
     changed = [case for case in ended if case["verdict"] == "changed"]
-    if unfinished:
+    if deleted:
+        yield f"The figures leave out {wording.count(deleted, 'deleted case')}, counted as not run."
+    if left := unfinished - deleted:
         caution = " A score is called better only if that holds when those count as the largest fall." if names else ""
-        yield f"The means leave out {wording.count(unfinished, 'case')} that did not come to an end.{caution}"
+        yield f"The means leave out {wording.count(left, 'case')} that did not come to an end.{caution}"
     for name in names:
         if lacking := sum(name not in ranking.score_changes(case) for case in ended):
             yield f"The score {name} leaves out {wording.count(lacking, 'case')} in which a run lacks it."
     if unpriced := sum(None in (case["old"]["cost_usd"], case["new"]["cost_usd"]) for case in ended):
-        yield f"The cost leaves out {wording.count(unpriced, 'case')} with a model that has no known price."
+        left_out = f"The cost leaves out {wording.count(unpriced, 'case')} with a model that has no known price."
+        yield f"{left_out} What was paid for that model is not counted either."
     if backtest["has_baseline"] and (lacking := sum(case["baseline"] is None for case in changed)):
-        yield f"The noise leaves out {wording.count(lacking, 'case')} whose baseline did not come to an end."
+        yield f"The noise leaves out {wording.count(lacking, 'case')} with no baseline. There, the old run stands in."
     if changed and not backtest["has_scorer"]:
         yield "No scorer says whether a changed case is better or worse. Give one with --score."
     elif changed and not backtest["has_baseline"]:
         yield "A case may differ only because the model answers differently each time. --baseline measures that."
+
+
+def _untried(ended: Sequence[Case]) -> Iterator[str]:
+    """Say where a change may lie that the backtest has not reached."""
+    counts = Counter(name for case in ended for name in case["untried"])
+    if names := [name for name, _ in counts.most_common(_MOST_NAMES)]:
+        listed = ", ".join(names) + (" and others" if len(counts) > len(names) else "")
+        advice = " --rerun STEP runs a step again." if any(name.startswith("step ") for name in counts) else ""
+        yield f"These took their records, so an edit inside one was not tried: {listed}.{advice}"
+    if calls := sum(case["untried_model_calls"] for case in ended):
+        yield f"That leaves out {wording.count(calls, 'model call')} made inside them."
+    if ended and all(case["verdict"] == "same" for case in ended):
+        yield "No case has changed. If you have edited a file of the runs' workspace, list it under `include`."

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from chidori_common.views import wording
 from chidori_common.views.backtest_results.objects import BacktestSummary
+from chidori_common.views.backtest_results.summary import scores_that_may_be_worse
 from chidori_common.views.backtests import Backtest, Case
 
 
@@ -54,7 +55,7 @@ def check(thresholds: Thresholds, backtest: Backtest, summary: BacktestSummary, 
     if thresholds.max_worse is not None:
         checks.append(_max_worse(thresholds.max_worse, thresholds.max_worse_is_percent, backtest, summary))
     if thresholds.no_regression:
-        checks.append(_no_regression(summary))
+        checks.append(_no_regression(backtest, summary, cases))
     return checks
 
 
@@ -85,11 +86,15 @@ def _max_worse(most: float, is_percent: bool, backtest: Backtest, summary: Backt
     )
 
 
-def _no_regression(summary: BacktestSummary) -> Check:
+def _no_regression(backtest: Backtest, summary: BacktestSummary, cases: Sequence[Case]) -> Check:
     scores = [each for each in summary["measures"] if each["kind"] == "score"]
     worse = [each["name"] for each in scores if each["conclusion"] == "worse"]
     if not scores:
         return Check("--no-regression", False, "no case was scored")
+    if not worse and (doubtful := ", ".join(scores_that_may_be_worse(backtest, cases))):
+        return Check(
+            "--no-regression", False, f"{doubtful} may have got worse in the cases that did not come to an end"
+        )
     return Check("--no-regression", not worse, f"{', '.join(worse) or 'no score'} got worse by more than chance")
 
 

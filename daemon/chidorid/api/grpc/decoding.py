@@ -86,6 +86,7 @@ def backtest_plan(request: StartBacktestRequest) -> Plan:
         checkout=host_folder(code),
         isolate=not code.no_isolate,
         model=request.model,
+        rerun_steps=tuple(request.rerun_steps),
         caller_variables=tuple(request.caller_variables),
         budget_usd=request.budget_usd if request.HasField("budget_usd") else None,
         has_baseline=request.baseline,

@@ -82,6 +82,11 @@ class Recorded:
         return self.run.journal.args_of(self.record)
 
     @property
+    def name(self) -> str:
+        """The name of a step or a tool."""
+        return str(orjson.loads(self.args).get("name"))
+
+    @property
     def has_outcome(self) -> bool:
         return self.record.phase in (Phase.SUCCEEDED, Phase.FAILED)
 
@@ -100,6 +105,10 @@ class Recorded:
     @property
     def deltas(self) -> bytes:
         return self.run.journal.value(self.record.deltas_position) if self.record.deltas_position else b""
+
+    def records_inside(self) -> list[Record]:
+        """Return the call's own record, those of its inner calls, and the gateway's that may be its own."""
+        return [*self.record.walk(), *self.journal.gateway_prompts_during(self.record)]
 
     def file_changes(self) -> tuple[list[FileChanged], list[FileChanged]]:
         """Return the changes to the workspace that came before this call, and those that it made itself."""

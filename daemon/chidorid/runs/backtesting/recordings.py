@@ -40,6 +40,7 @@ _MAY_CHANGE = frozenset({"prompt", "template", "call_agent", "branch", "actors.s
 # One of these that is made more often than it was gets the last result again. A loop that waits for another ends.
 _REPEATABLE, _MOST_REPEATS = ("tool", "call_tool", "list_tools", "http"), 20
 _TIMERS = ("sleep", "timeout")
+_EMBEDDINGS = "/v1/embeddings"
 
 
 class _Sources:
@@ -163,10 +164,10 @@ class Recordings:
         if not recorded.has_outcome or function in _NEVER_TAKEN or confinement.is_within_family(run, function, args):
             return False
         if function == "prompt":
-            is_other_model = role.model and _takes_other_model(function, args) and model_of(recorded) != role.model
-            return not is_other_model and not 0 < role.live_from_seq <= recorded.seq
+            return keeps_recorded_model(recorded, role.model) and not 0 < role.live_from_seq <= recorded.seq
         if function == "step":
-            return not run.state.placement.isolation or (not _may_change(recorded) and _has_same_files(run, recorded))
+            must_run = _may_change(recorded) or _has_step_named(sources, recorded, role.rerun_steps)
+            return not run.state.placement.isolation or (not must_run and _has_same_files(run, recorded))
         if function == "exec":
             return _has_same_files(run, recorded)
         if function.startswith("memory."):
@@ -190,13 +191,22 @@ def model_of(prompt: Recorded) -> str:
     return str(reply.get("model") or "") if isinstance(reply, dict) else ""
 
 
+def keeps_recorded_model(prompt: Recorded, model: str) -> bool:
+    """Whether a backtest with this `--model` would ask the model that gave a recorded reply."""
+    return not model or model == model_of(prompt) or orjson.loads(prompt.args).get("path") == _EMBEDDINGS
+
+
 def _takes_other_model(function: str, args: Any) -> bool:
-    return function == "prompt" and not (isinstance(args, NativeRequest) and args.path == "/v1/embeddings")
+    return function == "prompt" and not (isinstance(args, NativeRequest) and args.path == _EMBEDDINGS)
 
 
 def _may_change(step: Recorded) -> bool:
-    inner = (each.begin.function for each in step.record.walk())
-    return not _MAY_CHANGE.isdisjoint(inner) or bool(step.journal.gateway_prompts_during(step.record))
+    return any(each.begin.function in _MAY_CHANGE for each in step.records_inside())
+
+
+def _has_step_named(sources: _Sources, step: Recorded, names: tuple[str, ...]) -> bool:
+    inner = (sources.by_seq.get(each.seq) for each in step.record.walk())
+    return bool(names) and any(each and each.function == "step" and each.name in names for each in inner)
 
 
 def _has_same_files(run: Run, recorded: Recorded) -> bool:

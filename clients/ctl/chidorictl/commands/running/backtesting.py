@@ -38,6 +38,9 @@ def backtest(
     model: Annotated[str, Option(metavar="M", callback=text, help="Send every model call to this model.")] = "",
     score: Annotated[Path | None, Option(metavar="FILE", help="A file with a function score(old, new).")] = None,
     stubs: Annotated[Path | None, Option(metavar="FILE", help="Functions for tool calls that have no record.")] = None,
+    rerun: Annotated[
+        list[str] | None, Option(metavar="STEP", help="Run this step again, to try an edit in it. Repeatable.")
+    ] = None,
     budget: Annotated[float | None, Option(metavar="USD", min=0, help="The most for the whole backtest.")] = None,
     baseline: Annotated[bool, Option("--baseline", help="Also run the unchanged code live, to show noise.")] = False,
     baseline_file: Annotated[
@@ -73,6 +76,7 @@ def backtest(
         code=replaying.replay_request(file, env, no_isolate=no_isolate),
         filter=run_filter,
         model=model,
+        rerun_steps=rerun,
         caller_variables=settings.provider_variables(),
         budget_usd=budget,
         terms=settings.run_policy(policy or settings.default_policy()),
@@ -133,6 +137,8 @@ def backtests(
 
 def _helper(file: Path, server: str, env: list[str] | None) -> ReplayRequest:
     """Load a scorer or stubs. A Python file of plain functions is made into an agent. Any other must be one."""
+    if not file.is_file():
+        raise UsageError(f"{file} is not a file; --score and --stubs each take a file of functions")
     source, launch = agents.load(file, env)
     if file.suffix == ".py":
         edited = {source.entry: source.files[source.entry] + _SERVING.format(server).encode()}
