@@ -6,11 +6,10 @@ from dataclasses import replace
 from chidori_common import command_runs
 from chidori_journal.model import transitions
 from chidori_journal.model.facts import BacktestRole, RunPolicy
-from chidori_journal.model.files import Manifest
 from chidori_journal.model.state import Permissions, Placement, RunState
+from chidorid.backtests import first_files
 from chidorid.backtests.plan import Execution
 from chidorid.backtests.storage import BACKTEST_LABEL, SOURCE_LABEL, StoredBacktests
-from chidorid.folders.checkouts import Checkout
 from chidorid.launching.programs import Program
 from chidorid.runs.backtesting import memory
 from chidorid.runs.lookup import RelatedRuns
@@ -18,7 +17,6 @@ from chidorid.runs.resources.environments import Environments
 from chidorid.runs.resources.secrets import dummies_of
 from chidorid.runs.run import Run
 from chidorid.scheduling.queues.admission import MAX_PRIORITY
-from chidorid.sessions.turns.rules import rules_for
 
 _QUEUE = "backtests"  # If the config has no such queue, the runs wait in the default one, behind all others.
 _PAID_TRIES, _SEARCHED_RUNS = 16, 1000
@@ -64,7 +62,7 @@ class RunFactory:
     def _follower(self, execution: Execution, run_id: str, source: Run, program: Program, role: BacktestRole) -> Run:
         if run := self._existing(execution, run_id, source):
             return run
-        given, files = source.state.inputs, execution.plan.files
+        given = source.state.inputs
         role = replace(role, checkout=execution.plan.checkout, rerun_steps=execution.plan.rerun_steps)
         if program.launch.entry == command_runs.ENTRY and (recorded := source.state.placement.launch):
             program = Program(program.source, replace(program.launch, working_folder=recorded.working_folder))
@@ -74,11 +72,7 @@ class RunFactory:
         run.apply(transitions.follows_recording, source.state)
         run.apply(transitions.arguments_given, given.arguments)
         run.apply(transitions.workspace_given, given.workspace)
-        if files is not None and role.kind == "new":
-            project, first = Manifest(), source.workspace.manifest_after(0)
-            for path, file in files:
-                project.put(path, file)
-            edited = Checkout(first, project, rules_for(program.launch), source.journal.blob).first_tree()
+        if role.kind == "new" and (edited := first_files.edited(execution.plan, source, run)) is not None:
             run.apply(transitions.workspace_given, run.journal.put_blob(edited.encode()))
         if given.host_folder:
             run.apply(transitions.host_folder_given, given.host_folder)

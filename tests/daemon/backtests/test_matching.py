@@ -78,15 +78,22 @@ def test_what_a_step_or_a_tool_keeps_from_being_tried_is_named(project):
 
 
 @pytest.mark.slow
-def test_a_baseline_that_reads_the_edited_file_too_is_not_used(project):
-    project.box.agent('async def main(input): return await chidori.prompt(open("prompt.txt").read())')
-    project.box.write("prompt.txt", "be kind")
+def test_an_edited_prompt_file_is_tried_and_no_baseline_that_reads_it_is_used(project):
+    box = project.box
+    box.agent('async def main(input): return await chidori.prompt(open("prompt.txt").read())')
+    box.write("prompt.txt", "be kind")
     project.record(1)
-    project.box.write("prompt.txt", "be rude")
+    (with_workspace,) = project.record(2, flags=("--workspace", "."))
+    box.ctl("export", with_workspace, "--fixture", "runs", "--verbatim")
+    box.write("prompt.txt", "be rude")
+    box.write("chidori.toml", 'include = ["prompt.txt"]')
 
-    (case,) = project.backtest("--baseline")
+    from_project, from_workspace = project.backtest("--baseline")
+    fixture = box.json("backtest", "agent.py", "--runs-dir", "runs")
 
-    assert (case["verdict"], case["baseline"]) == ("changed", None) and "made this change too" in case["reason"]
+    assert all("{+rude+}" in case["first_change"]["summary"] for case in (from_project, from_workspace, fixture))
+    assert from_project["baseline"] is None and "made this change too" in from_project["reason"]
+    assert box.json("show", from_workspace["baseline"]["run_id"])["output"] == "<be kind>"
 
 
 PROGRAM = """

@@ -165,4 +165,4 @@ def _untried(ended: Sequence[Case]) -> Iterator[str]:
     if calls := sum(case["untried_model_calls"] for case in ended):
         yield f"That leaves out {wording.count(calls, 'model call')} made inside them."
     if ended and all(case["verdict"] == "same" for case in ended):
-        yield "No case has changed. If you have edited a file of the runs' workspace, list it under `include`."
+        yield "No case has changed. An agent gets an edited file of its workspace only if `include` lists it."
