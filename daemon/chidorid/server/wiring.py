@@ -479,7 +479,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         mirror=mirror,
         notifier=notifier,
         outputs=outputs,
-        handover=Handover(settings, registry.loaded, core.supervisor, core.leases) if leadership else None,
+        handover=Handover(settings, registry.loaded, core.supervisor, core.leases, core.gate) if leadership else None,
         observers=observers,
         gateway=gateway,
         grpc=grpc,

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from contextlib import closing
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from chidori_journal.storage.lmdb.store import LmdbStore
 from support.box import until
 from support.postgres import PASSWORD
-from support.provider import fails
+from support.provider import fails, once_set, says
 from support.stores import create
 
 pytestmark = pytest.mark.postgres
@@ -75,6 +76,35 @@ def test_a_stop_hands_over_and_a_killed_daemon_takes_its_own_lease_back(cluster)
     assert (cluster.role(first), cluster.role(second)) == ("active", "standby")
     os.kill(cluster.pid(first), signal.SIGTERM)
     until(lambda: cluster.role(second) == "active")
+
+
+def test_a_handover_pays_for_no_model_call_twice(cluster, provider, warm_daemons):
+    cluster.warm_daemons, cluster.lease_s = warm_daemons, 3600
+    old, new = (cluster.add("runs.drain_s = 3600", env=provider.env | {"OPENAI_API_KEY": f"key-{n}"}) for n in "ab")
+    may_answer = threading.Event()
+    provider.will(once_set(may_answer, says("slow")))
+    old.agent("""
+        async def ask():
+            return await chidori.prompt("Well?", model="openai:gpt-4o-mini")
+
+        async def main(given):
+            if given["late"]:
+                await chidori.step("before", lambda: gate("before"))
+            return [await (chidori.tool(ask)() if given["late"] else ask()), await ask()]
+    """)
+    old.start("--input", '{"late": false}')
+    old.ctl("run", "agent.py", "--id", "late", "--input", '{"late": true}', "--trusted", "--detach")
+    old.reach("before")
+    until(lambda: provider.requests)
+    os.kill(cluster.pid(old), signal.SIGTERM)
+    until(lambda: '"stopping"' in old.log())
+    old.open("before")
+    assert "the next one will make this call" in until(lambda: old.json("show", "late")["waits"])[0]["prompt"]
+    may_answer.set()
+    until(lambda: cluster.role(new) == "active")
+    assert [new.json("wait", each)["output"] for each in ("r", "late")] == [["slow", "ok"], ["ok", "ok"]]
+    # The call inside a tool was not held up, since the tool would then be in doubt.
+    assert [each.headers["authorization"][-1] for each in provider.requests] == ["a", "a", "b", "b"]
 
 
 def test_a_start_that_would_break_a_promise_is_refused_with_the_cure(cluster):

@@ -36,6 +36,7 @@ class Gate:
         self._budgets = budgets
         self._throttle = throttle
         self._origin_has_done = origin_has_done
+        self.leaves_to_next_daemon: Callable[[Run], bool] = lambda run: False  # This is about a run's paid calls.
 
     def check(self, run: Run, call: Call, args: Any) -> Hold | Outcome | None:
         """Return None if the call may go on, a hold if it must wait, and a failed outcome if it is denied."""
@@ -68,6 +69,8 @@ class Gate:
         is_asked = is_asked or (run.is_cancelling and effect.is_unsafe(args, idempotent=call.idempotent))
         if is_asked and subject and verdict and (hold := self._approval_needed(run, call, args, subject, verdict)):
             return hold
+        if isinstance(effect, PaidTask) and self.leaves_to_next_daemon(run):
+            return Hold("turn", "the daemon is stopping, and the next one will make this call")
         if isinstance(effect, Task) and (hold := self._throttle.hold(run, call.record, effect, args)):
             return hold
         if is_new and limit is not None:
