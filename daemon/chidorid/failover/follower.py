@@ -1,5 +1,6 @@
 """What a standby does in the database: it keeps its replica up to date, and asks for the lease."""
 
+import math
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -31,12 +32,15 @@ _TIDYING_POLL_S = 1.0
 class Follower:
     """Every method waits for the database, and raises `StoreUnavailable` if it is away. Use one thread at a time."""
 
-    def __init__(self, home: Home, address: Address, reserve: Reserve, membership: Membership) -> None:
+    def __init__(self, home: Home, address: Address, reserve: Reserve, membership: Membership, lease_s: float) -> None:
         self._home = home
         self._address = address
         self._reserve = reserve
         self._membership = membership
         self._connection = Connection(address)
+        self._lease_s = lease_s
+        self._answered_at = time.monotonic()
+        self._outage_ended_at = -math.inf
         self._is_prepared = False
         self._revision_after_loss: int | None = None
         self._next_progress = time.monotonic() + _PROGRESS_EVERY_S
@@ -68,6 +72,8 @@ class Follower:
         except rows.ReplicaAhead as error:
             self._set_replica_aside(str(error))
             return False
+        if time.monotonic() - self._answered_at > self._lease_s / 2:
+            self._outage_ended_at = time.monotonic()
         if not page.is_last and time.monotonic() > self._next_progress:
             self._next_progress = time.monotonic() + _PROGRESS_EVERY_S
             percent = 100 * page.position.revision // page.newest_revision
@@ -76,10 +82,13 @@ class Follower:
         self._tidier.note(page)
         if page.is_last and self._tidier.is_due(page):
             self._tidy(page)
+        self._answered_at = time.monotonic()
         return page.is_last
 
-    def acquire(self, seconds: float) -> Lease | None:
-        return Lease.acquire(self._connection, self._membership.daemon_id, seconds)
+    def acquire(self) -> Lease | None:
+        """After an outage the holder gets time to renew. It may have been cut off too, with paid results in memory."""
+        has_had_time = time.monotonic() > self._outage_ended_at + self._lease_s
+        return Lease.acquire(self._connection, self._membership.daemon_id, self._lease_s, if_expired=has_had_time)
 
     def lead(self, lease: Lease) -> PostgresStore:
         """Return the store, ready for this daemon's commits."""

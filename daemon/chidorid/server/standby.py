@@ -66,7 +66,7 @@ class Standby:
         self._config = config
         self._settings = settings
         self._stopping = stopping
-        self._follower = Follower(home, self.address, reserve, self._membership)
+        self._follower = Follower(home, self.address, reserve, self._membership, settings.lease_s)
         self._servers: StandbyServers | None = None
         self._reserve = reserve
         self._readiness = Readiness(home)
@@ -130,7 +130,7 @@ class Standby:
 
     async def _take_over(self) -> Leadership | None:
         asked_at = alarm.now()
-        lease = await asyncio.to_thread(self._follower.acquire, self._settings.lease_s)
+        lease = await asyncio.to_thread(self._follower.acquire)
         if lease is None:
             return None
         keeper = LeaseKeeper(

@@ -9,7 +9,7 @@ import pytest
 
 from chidori_journal.storage.lmdb.store import LmdbStore
 from support.box import until
-from support.postgres import PASSWORD
+from support.postgres import PASSWORD, Link
 from support.provider import fails, once_set, says
 from support.stores import create
 
@@ -65,6 +65,21 @@ def test_a_daemon_that_is_cut_off_for_long_stands_by_and_catches_up(cluster, lin
     os.kill(cluster.pid(new), signal.SIGTERM)
     until(lambda: cluster.role(old) == "active")
     assert old.json("show", "r")["output"] == 7
+
+
+@pytest.mark.slow
+def test_a_standby_that_finds_the_database_first_after_an_outage_leaves_the_lease_alone(cluster, link, warm_daemons):
+    cluster.warm_daemons, cluster.lease_s = warm_daemons, 10
+    with closing(Link(cluster.postgres)) as standbys_link:
+        cluster.add(url=link.url(cluster.database))
+        cluster.add(url=standbys_link.url(cluster.database))
+        with link.down():
+            with standbys_link.down():
+                until(lambda: cluster.sql("SELECT 1 FROM chidori.lease WHERE expires_at < now()"))
+            for _ in range(2):  # Between two of its reports, the standby has asked for the lease.
+                [(before,)] = cluster.sql("SELECT now()")
+                until(lambda: cluster.sql(f"SELECT 1 FROM chidori.members WHERE seen_at > '{before}'"))  # noqa: B023
+        assert until(lambda: cluster.sql("SELECT epoch FROM chidori.lease WHERE expires_at > now()")) == [(1,)]
 
 
 def test_a_stop_hands_over_and_a_killed_daemon_takes_its_own_lease_back(cluster):

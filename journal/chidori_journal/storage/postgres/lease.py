@@ -11,8 +11,10 @@ _ACQUIRE = """
     WITH acquired AS (
         UPDATE chidori.lease
         SET epoch = epoch + 1, holder = %(holder)s, expires_at = clock_timestamp() + make_interval(secs => %(seconds)s)
-        WHERE NOT is_loading AND (expires_at IS NULL OR holder = %(holder)s OR clock_timestamp() > greatest(
-            expires_at, pg_postmaster_start_time() + make_interval(secs => %(seconds)s)
+        WHERE NOT is_loading AND (expires_at IS NULL OR holder = %(holder)s OR (
+            %(if_expired)s
+            AND clock_timestamp() > expires_at
+            AND clock_timestamp() > pg_postmaster_start_time() + make_interval(secs => %(seconds)s)
         ))
         RETURNING epoch, revision
     ), ended AS (
@@ -42,10 +44,14 @@ class Lease:
     on_lost: list[Callable[[], None]] = field(default_factory=list)  # These may be called on any thread.
 
     @staticmethod
-    def acquire(connection: Connection, holder: str, seconds: float) -> "Lease | None":
-        """Take the lease if it is free, or if `holder` had it last. No two live processes may use one `holder`."""
+    def acquire(connection: Connection, holder: str, seconds: float, *, if_expired: bool = True) -> "Lease | None":
+        """Take the lease if it is free, or if `holder` had it last. No two live processes may use one `holder`.
+
+        Without `if_expired`, another holder's lease counts as free only once it is released.
+        """
         epoch_id = secrets.randbits(63)
-        acquired = connection.query(_ACQUIRE, {"holder": holder, "seconds": float(seconds), "id": epoch_id})
+        terms = {"holder": holder, "seconds": float(seconds), "id": epoch_id, "if_expired": if_expired}
+        acquired = connection.query(_ACQUIRE, terms)
         return Lease(holder, acquired[0][0], epoch_id, seconds) if acquired else None
 
     def renew(self, connection: Connection) -> bool:
