@@ -14,11 +14,13 @@ from chidorid.launching import processes
 from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.run import Run
 from chidorid.scheduling.restarts import Restarts
+from chidorid.scheduling.workers import Worker
 from chidorid.sessions.processes import LeaseHolders
 from chidorid.settings import Settings
 
 _SWEEP_MS = 200
 _EXIT_GRACE_S = 5.0
+_REOPEN_MS = 2000  # A worker opens its runs again as it reconnects, so this is ample.
 
 
 @dataclass(slots=True)
@@ -110,6 +112,16 @@ class LeaseTracker:
         """Renew a lease whose holder has opened a session, without taking that for a promise of heartbeats."""
         if (active := self._leased_by(token)) and active.expires_at_ms is not None:
             self.heartbeat(token)
+
+    def worker_joined(self, worker: Worker) -> None:
+        """Let those leases lapse soon which an earlier daemon granted this worker, and may have died before sending."""
+        for active in self._active.values():
+            run = active.run
+            if run.lease and run.state.placement.served and run.lease.owner.is_same(worker.owner):
+                holder = self._holders.of(run)
+                is_unopened = holder.has_outlived_daemon and not holder.has_main
+                if is_unopened and all(record.begin.epoch != run.epoch for record in run.ledger.records.values()):
+                    active.expires_at_ms = self._clock_ms + _REOPEN_MS
 
     def is_gone(self, run: Run, owner: Owner) -> bool:
         """Whether a lease's holder is known never to come back. A worker on an earlier daemon's host may well do so."""

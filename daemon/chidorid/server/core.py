@@ -214,7 +214,7 @@ def build_core(
     rollbacks = Rollbacks(registry, workers, checks, background)
     deployments = Deployments(tables, environments)
     newest: NewestVersions = NewestVersions(workers, tables, runners, deployments, environments, settings)
-    workers.on_join += [newest.worker_joined, rollbacks.worker_joined]
+    workers.on_join += [newest.worker_joined, rollbacks.worker_joined, leases.worker_joined]
     timers = Timers(registry, waits, background)
     cancellations = Cancellations(settings, registry, lifecycle, holders, workers, background)
     warm = WarmRuns(settings, lifecycle, workers)

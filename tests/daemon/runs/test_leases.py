@@ -1,10 +1,13 @@
 """One process at a time holds a run. A live one keeps its lease, and one that has lost it can change nothing."""
 
+import queue
 import signal
 
 import pytest
 
-from support.box import is_alive, until
+from chidori_proto.v1 import runs_pb2
+from chidori_proto.v1.runs_pb2_grpc import RunsStub
+from support.box import is_alive, kill, until
 
 
 def test_a_blocked_event_loop_keeps_its_lease(box):
@@ -64,3 +67,24 @@ def test_a_revoked_lease_goes_to_a_new_process(box):
     box.open("hold")
     box.ctl("wait", "r")
     assert box.lines("leases") == [] and "has no lease" in box.error("leases", "--revoke", "r")
+
+
+def test_a_lease_that_never_reached_its_worker_does_not_wait_out_its_time(box):
+    box.configure("runs.lease_ttl_s = 3600")
+    box.ctl("run", "--agent", "work", "--id", "r", "--detach")
+    requests = queue.SimpleQueue()
+
+    def next_lease(channel):
+        requests.put(runs_pb2.ServeRequest(agents=["work"], version="1", owner={"host": "far", "pid": 7}, room=1))
+        leases = RunsStub(channel).Serve(iter(requests.get, None), timeout=40)
+        return leases, next(leases).token
+
+    with box.channel() as channel:
+        _leases, ignored = next_lease(channel)
+        kill(box.daemon.pid)
+    requests.put(None)
+    requests = queue.SimpleQueue()
+    box.ctl("ls")
+    with box.channel() as channel:
+        assert next_lease(channel)[1] != ignored
+    requests.put(None)
