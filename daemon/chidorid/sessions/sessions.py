@@ -188,7 +188,7 @@ class Sessions:
             run, process, cursor, intake, outbox, starter, effects, self._settings, calls, gate, lifecycle
         )
         return self._start(
-            session, vault, state.id_for_agent, lease_ttl_ms=round(self._settings.runs.lease_ttl_s * 1000)
+            session, vault, state.id_for_agent, lease_ttl_ms=round(self._settings.trusted_lease_s(state) * 1000)
         )
 
     def _open_verifying(self, verification: Verification, deliver: Deliver | None, received: Container[int]) -> Session:

@@ -55,6 +55,19 @@ def test_a_daemon_that_was_frozen_does_not_send_the_request_that_was_due(cluster
     assert [each.headers["authorization"] for each in provider.requests] == ["Bearer key-old", "Bearer key-new"]
 
 
+def test_a_launched_agent_stops_trusting_its_lease_before_a_standby_could_take_over(cluster, warm_daemons):
+    cluster.warm_daemons, cluster.lease_s = warm_daemons, 10
+    box = cluster.add()
+    box.agent("""
+        from chidori_client._concurrency.scope import current_scope
+
+        async def main():
+            return current_scope.get().owner.opened.result().lease_ttl_ms
+    """)
+    assert box.json("run", "agent.py")["output"] == 8000
+    assert box.finish(box.spawn("python", "agent.py")).stdout == "30000\n"  # An attached run outlasts a failover.
+
+
 def test_a_daemon_that_is_cut_off_for_long_stands_by_and_catches_up(cluster, link):
     old = cluster.add("store.outage_s = 0.5", url=link.url(cluster.database))
     new = cluster.add()
