@@ -16,6 +16,7 @@ from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
 from chidori_journal.model.values import digest
 from chidori_proto.v1 import common_pb2
+from chidorid.config import Config
 from chidorid.folders import surroundings
 from chidorid.home import Home
 from chidorid.lacks import HostLacks
@@ -163,9 +164,13 @@ class Host:
             raise HostLacks(f"this host lacks the program {_listed(missing)}; install it there, {OR_MAP_IT}")
 
 
-def daemon_name(home: Home) -> str:
-    """Return a name for this daemon that stays the same across restarts, and that gives away no path."""
-    return digest(os.fsencode(f"{socket.gethostname()} {home.path}"))[:16]
+def daemon_name(home: Home, config: Config) -> str:
+    """Return a name for this daemon that stays the same across restarts, and that gives away no path.
+
+    Clones of a machine may have the same host name and folder, but the others must reach each at its own address.
+    """
+    address = config.tcp.advertise or config.tcp.listen if config.tcp else ""
+    return digest(os.fsencode(f"{socket.gethostname()} {home.path} {address}"))[:16]
 
 
 def _stored_child(parent: Run, launch: Launch, path: str) -> Program | None:

@@ -177,7 +177,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         other_secrets |= daemon_secrets.of_store(config.store.url_env, password, environ)
     withhold_secrets(environments, environ, settings, providers, receivers, other_secrets)
     gateway, runners = HttpListener(home), Runners(config.runners)
-    host = Host(daemon_name(home), settings, runners)
+    host = Host(daemon_name(home, config), settings, runners)
     outputs = StoredOutputs(home.cached_output if leadership else home.output, store, committer, environments, settings)
     launcher = Launcher(home, config, environments, runners, address=address, gateway_port=gateway.port)
 
@@ -255,7 +255,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
     http = HttpSwitch[ApiServer](home, config, lambda endpoint: http_server(endpoint), is_scratch=scratch)
     browser_sessions = BrowserSessions(store, committer, tokens)
     signer = (
-        SharedSigner(home.operator_token(), daemon_name(home), store, committer)
+        SharedSigner(home.operator_token(), daemon_name(home, config), store, committer)
         if leadership
         else OwnSigner(home.operator_token())
     )

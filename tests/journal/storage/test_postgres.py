@@ -10,7 +10,7 @@ from chidori_journal.errors import Invalid, StoreUnavailable
 from chidori_journal.model.values import digest
 from chidori_journal.storage.checking import check
 from chidori_journal.storage.operations import PutBlobs, PutKeys
-from chidori_journal.storage.postgres import rewriting, rows, schema
+from chidori_journal.storage.postgres import members, rewriting, rows, schema
 from chidori_journal.storage.postgres.connection import Address, Connection
 from chidori_journal.storage.postgres.lease import Lease
 from support.box import until
@@ -196,3 +196,19 @@ def test_a_role_that_may_not_create_schemas_is_told_what_it_needs(postgres):
         postgres.sql(str(refused.value).partition(", with ")[2], database)
         schema.prepare(connection)
         assert Lease.acquire(connection, "a", 1)
+
+
+def test_a_daemon_that_is_down_is_not_taken_for_its_clone(postgres_url):
+    with closing(Connection(Address(postgres_url))) as connection:
+        schema.prepare(connection)
+
+        def report(member_id, address):
+            member = members.Member("host", address=address, operator_digest=address)
+            members.report(connection, member_id, member, 0, members.Folder("host:/var/lib/chidorid"))
+
+        report("before a reboot", "a:7477")
+        report("clone", "b:7477")
+        connection.query("UPDATE chidori.members SET seen_at = seen_at - interval '1 minute'")
+        report("rebooted", "a:7477")
+        members.forget_silent(connection)
+        assert [each.id for each in members.list_members(connection)] == ["clone", "rebooted"]

@@ -18,11 +18,16 @@ _LIST = """
     FROM chidori.members, (SELECT * FROM chidori.lease LIMIT 1) lease ORDER BY member ->> 'name', id
 """
 # A daemon has a new id after a reboot. One that has replaced stores is remembered for longer, as erasure must reach it.
+# A clone of the machine may have the same place, but has an address and a token of its own.
 _FORGET = """
     DELETE FROM chidori.members gone
     WHERE clock_timestamp() - seen_at > CASE
         WHEN EXISTS (
             SELECT FROM chidori.members WHERE folder -> 'place' = gone.folder -> 'place' AND seen_at > gone.seen_at
+                AND (
+                    member -> 'address' = gone.member -> 'address'
+                    OR member -> 'operator_digest' = gone.member -> 'operator_digest'
+                )
         ) THEN interval '10 seconds'
         WHEN (folder -> 'has_replaced_stores')::boolean THEN interval '30 days'
         ELSE interval '1 hour'
