@@ -31,9 +31,18 @@ class Tokens:
     """The operator's token of each daemon, and the named tokens. Only the digests of their secrets are kept."""
 
     def __init__(
-        self, store: Store, committer: Committer, operator_token: str, peers: Callable[[], Collection[str]] = tuple
+        self,
+        store: Store,
+        committer: Committer,
+        operator_token: str,
+        peers: Callable[[], Collection[str]],
+        withhold: Callable[[str], None],
     ) -> None:
-        """`peers` returns the digests of the operators' tokens of the other daemons that share the store."""
+        """`peers` returns the digests of the operators' tokens of the other daemons that share the store.
+
+        `withhold` is given each of those tokens as it is used. A standby uses its own before it forwards anything.
+        """
+        self._withhold = withhold
         self._committer = committer
         self._peers = peers
         self._of_peers: dict[str, Principal] = {}
@@ -41,7 +50,9 @@ class Tokens:
         self._by_digest = {key.decode(): Principal(**orjson.loads(each)) for key, each in store.scan_keys("tokens")}
 
     def authenticate(self, token: str) -> Principal:
-        if token and (principal := self.with_digest(digest(token.encode(errors="replace")))):
+        if token and (principal := self.with_digest(key := digest(token.encode(errors="replace")))):
+            if key in self._of_peers:
+                self._withhold(token)
             return principal
         if ":" in token:  # A lease token has the form RUN_ID:SECRET.
             raise Forbidden("a run's token is good only for that run's own host calls")

@@ -175,6 +175,8 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
     if config.store:
         password = leadership.store.address.password if leadership else ""
         other_secrets |= daemon_secrets.of_store(config.store.url_env, password, environ)
+    if leadership:  # An earlier daemon may have stored a placeholder for this one's token.
+        environments.withhold_token(home.operator_token())
     withhold_secrets(environments, environ, settings, providers, receivers, other_secrets)
     gateway, runners = HttpListener(home), Runners(config.runners)
     host = Host(daemon_name(home, config), settings, runners)
@@ -250,7 +252,8 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
         return writer.error
 
     peers = leadership.membership.operator_digests_of_peers if leadership else tuple
-    guard, tokens = Guard(store_error), Tokens(store, committer, home.operator_token(), peers)
+    guard = Guard(store_error)
+    tokens = Tokens(store, committer, home.operator_token(), peers, environments.withhold_token)
     grpc = GrpcServer(config, Authorization(tokens, guard), with_tcp=not scratch)
     http = HttpSwitch[ApiServer](home, config, lambda endpoint: http_server(endpoint), is_scratch=scratch)
     browser_sessions = BrowserSessions(store, committer, tokens)

@@ -41,6 +41,10 @@ def test_an_operator_on_a_standbys_host_needs_no_settings(cluster):
     standby.agent("async def main(): return 7")
     run_id = standby.json("run", "agent.py")["run_id"]
     assert active.json("show", run_id[:6])["output"] == 7
+    standby.agent("async def main(given): return [given, len(given['text'])]", "echo.py")
+    standby.ctl("run", "echo.py", "--id", "echo", "-i", f"text={standby.token}")
+    given, length = active.json("show", "echo")["output"]
+    assert given["text"].startswith("__redacted_CHIDORI_TOKEN.") and length == len(standby.token)
     assert "no run" in standby.error("show", "nobody")
     assert "unknown or revoked" in standby.error("daemon", "status", env={"CHIDORI_TOKEN": "wrong"})
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from chidori_common.redaction.credentials import credentials_among
 from chidori_journal.model.state import RunState
+from chidori_journal.model.values import digest
 from chidorid.redaction.vault import Vault, parts_of
 
 # An agent gets these variables from the daemon, and those that `--env` names. It never gets a provider's key unasked.
@@ -14,6 +15,7 @@ class Environments:
     """The environment variables of every unfinished run. No value in here ever reaches the disk."""
 
     def __init__(self) -> None:
+        self._shown_tokens: dict[str, str] = {}
         self.configure({}, {})
         self._passed_by_run: dict[str, dict[str, str]] = {}
 
@@ -25,9 +27,15 @@ class Environments:
         If `supplied` is given, a run that has lost the value of a variable gets the daemon's only if that lists it.
         """
         self.supplies_only_listed = supplied is not None
-        self.withheld = withheld
+        self.withheld: Mapping[str, str] = {**self._shown_tokens, **withheld}
         self.inherited = {name: environ[name] for name in _INHERITED if name in environ}
         self._environ = environ if supplied is None else {name: environ[name] for name in supplied if name in environ}
+
+    def withhold_token(self, token: str) -> None:
+        """Add the operator's token of a daemon that shares the store. Its name is the same on each of them."""
+        if (name := f"CHIDORI_TOKEN.{digest(token.encode())[:8]}") not in self._shown_tokens:
+            self._shown_tokens[name] = token
+            self.withheld = {name: token, **self.withheld}  # Of two names for one value, the later is stored.
 
     def remember(self, state: RunState, env: Mapping[str, str]) -> None:
         """Keep those values of `env` that the run's launch names."""
