@@ -228,6 +228,8 @@ class StoreConfig(Shape):
     def _has_one_url(self) -> Self:
         if bool(self.url) == bool(self.url_env):
             raise ValueError("give either url or url_env")
+        if not re.fullmatch(r"[\w.-]*", self.url_env):  # A later error would quote it, with any password.
+            raise ValueError("url_env is the name of a variable; write the URL itself as url")
         return self
 
 

@@ -152,6 +152,10 @@ def test_a_start_that_would_break_a_promise_is_refused_with_the_cure(cluster):
     assert "chidorictl migrate" in refusals[-1]
 
     (box.home / "replica").mkdir(exist_ok=True)
+    (box.home / "config.toml").write_text(f'store.url_env = "{cluster.url}"')
+    refusals.append(box.finish(box.spawn("chidorid", "--check"), 1).stderr)
+    assert "write the URL itself as url" in refusals[-1]
+
     (box.home / "config.toml").write_text("")
     refusals.append(box.finish(box.spawn("chidorid"), 1).stderr)
     assert "has no [store] now" in refusals[-1]
