@@ -35,7 +35,6 @@ log = structlog.get_logger(__name__)
 
 T = TypeVar("T")
 
-_FAMILIES_PER_COMMIT = 50
 _EXIT_TIMEOUT_S = 30  # The process of a finished run is killed long before this.
 _EXIT_POLL_S = 0.02
 
@@ -213,11 +212,7 @@ class Pruner:
 
     async def _delete(self, families: list[list[Member]], keep_spending: bool) -> None:
         try:
-            # Newest first, so that a crash halfway never leaves a fork without its origin.
-            for stop in range(len(families), 0, -_FAMILIES_PER_COMMIT):
-                members = [
-                    member for family in families[max(0, stop - _FAMILIES_PER_COMMIT) : stop] for member in family
-                ]
+            for members in pruning.in_commits(families):
                 leave_tombstones = self._are_there_replaced_stores()
                 await self._maintain(
                     partial(

@@ -6,13 +6,16 @@ The runs of backtests hold copies of a recorded run's data, so they are deleted 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from chidori_journal.model.lifecycle import FINISHED, Status
 from chidori_journal.model.state import RunState
 
 Choice = tuple[list[list["Member"]], dict[str, str]]
+
+_FAMILIES_PER_COMMIT = 50
+_ENTRIES_PER_COMMIT = 20_000  # Every other commit waits meanwhile, and so does the renewal of a shared store's lease.
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,7 @@ class Member:
     case_id: str = ""  # The run is part of a backtest of this run.
     is_imported: bool = False
     is_damaged: bool = False
+    entry_count: int = 0
 
     @staticmethod
     def of(state: RunState) -> "Member":
@@ -45,11 +49,25 @@ class Member:
             contact_ids=relations.contacts,
             case_id=role.case_id if role else "",
             is_imported=state.identity.is_imported and not role,  # A backtest's fixture ages from its last use.
+            entry_count=state.counts.position,
         )
 
     @property
     def is_finished(self) -> bool:
         return self.status in FINISHED
+
+
+def in_commits(families: Sequence[list[Member]]) -> Iterator[list[Member]]:
+    """Yield the runs to delete in each commit, newest first, so that a crash never leaves a fork without its origin."""
+    members, family_count, entry_count = list[Member](), 0, 0
+    for family in reversed(families):
+        members += family
+        family_count, entry_count = family_count + 1, entry_count + sum(member.entry_count for member in family)
+        if family_count == _FAMILIES_PER_COMMIT or entry_count >= _ENTRIES_PER_COMMIT:
+            yield members
+            members, family_count, entry_count = [], 0, 0
+    if members:
+        yield members
 
 
 def choose(

@@ -2,7 +2,7 @@
 
 from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.memory_labels import MemoryLabels
-from chidori_journal.storage.pruning import Member, choose, choose_named, is_expired
+from chidori_journal.storage.pruning import Member, choose, choose_named, in_commits, is_expired
 
 PAUSED = Status.PAUSED
 
@@ -87,3 +87,9 @@ def test_an_updated_value_keeps_the_labels_on_which_its_writers_agree():
     value = MemoryLabels(1, {"customer": "7", "chat": "a"}).updated_by(2, {"customer": "7", "chat": "b"})
     value = value.updated_by(3, {}).updated_by(4, {"chat": "a"}).with_late_labels({"chat": "a", "customer": "8"})
     assert MemoryLabels.decode(value.encode()) == MemoryLabels(4, {"customer": "7"}, ("chat",))
+
+
+def test_long_runs_are_deleted_in_commits_of_their_own():
+    families = [[Member(f"r{number}", number, entry_count=100_000 if number > 60 else 1)] for number in range(1, 63)]
+    commits = [[member.number for member in members] for members in in_commits(families)]
+    assert commits == [[62], [61], list(range(60, 10, -1)), list(range(10, 0, -1))]
