@@ -18,6 +18,7 @@ _DAMAGE = (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.
 
 # The map is huge from the start: growing it would invalidate open readers, and it costs only address space.
 _MAP_BYTES = 2**40
+_LOCK_FILE_BYTES = 8192  # This is the size that LMDB gives it.
 _NEARLY_FULL_BYTES = 128 * 1024
 
 
@@ -45,6 +46,8 @@ def open_files(folder: Path, *, is_synced: bool = True) -> OpenFiles:
     if was_emptied:
         # LMDB would take the folder for a new store, and every run would silently be gone.
         raise Damaged(f"{file} is empty or missing; {_RECOVER}")
+    if not lock.exists():
+        _create_lock_file(lock)
     try:
         # lib_version: lmdb also bundles LMDB 1.0, whose files are incompatible.
         env = lmdb.open(str(folder), map_size=_map_bytes(), max_dbs=32, mode=0o600, sync=is_synced, lib_version=0)
@@ -67,6 +70,18 @@ def why_commit_failed(error: lmdb.Error, file: Path) -> str:
         return f"the store has filled its address space; {_RAISE_LIMIT}"
     # LMDB reports a write that was cut short as an I/O error.
     return "the disk is full" if shutil.disk_usage(file).free < _NEARLY_FULL_BYTES else str(error)
+
+
+def _create_lock_file(lock: Path) -> None:
+    """LMDB would make this file with no blocks and write to its map at once, which is a SIGBUS on a full disk."""
+    try:
+        lock.touch(0o600)
+        with lock.open("ab") as file:
+            allocate(file.fileno(), 0, _LOCK_FILE_BYTES)  # This overwrites nothing, should another process be first.
+    except OSError as error:
+        with suppress(OSError):
+            lock.unlink()
+        raise StoreUnavailable(f"cannot open the store: {lock.parent}: {error.strerror}") from None
 
 
 def _allocate_lock_file(lock: Path) -> BinaryIO | None:
