@@ -56,7 +56,7 @@ class Cluster(Machine):
         self._sql(_AUDIT)
         self.links = {}  # by host
         self._requests = []  # the host that sent each request to the provider, and when it arrived
-        self._refused = set()
+        self.refused = set()  # the prompts that have had their one failure
         super().__init__(root, megabytes=megabytes, daemon_argv=daemon_argv, names=("a", "b", "c"))
 
     @property
@@ -118,8 +118,8 @@ class Cluster(Machine):
         arrived_at = time.time() - _LAST_DATA_RECEIVED.unpack(info)[0] / 1000
         self._requests.append((page.headers["authorization"].rpartition("-")[2], arrived_at))
         # A retry needs no commit, so only the lease's timer keeps a daemon that has lost the lease from sending it.
-        if page.body not in self._refused and hash(page.body) % 3 == 0:
-            self._refused.add(page.body)
+        if page.body not in self.refused and hash(page.body) % 3 == 0:
+            self.refused.add(page.body)
             fails(500, retry_after_ms=300)(page)
         else:
             super()._complete(page)

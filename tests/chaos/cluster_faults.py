@@ -49,7 +49,9 @@ def kill_standby(round, victim):
 
 
 def freeze_past_lease(round, victim):
-    old = round.machine.active
+    """If a prompt fails soon, freeze the daemon while the retry is due."""
+    old, refused = round.machine.active, len(round.machine.refused)
+    yield from lasting(2, lambda: len(round.machine.refused) > refused)
     old.send(signal.SIGSTOP)
     yield from _until_deposed(round, old)
     yield from lasting(round.random.uniform(0, 1))

@@ -72,14 +72,5 @@ def epoch():
     rows._COMMIT = rows._COMMIT.replace(own, b"(SELECT epoch FROM chidori.lease), (SELECT holder FROM chidori.lease)")
 
 
-def timer():
-    """Go on when the lease runs out, and step down only on hearing that it is lost. The check of the epoch stays."""
-    from chidorid.failover.keeper import LeaseKeeper
-
-    LeaseKeeper._is_held = lambda keeper: not keeper._lease.why_lost
-    hold_until = LeaseKeeper._hold_until
-    LeaseKeeper._hold_until = lambda keeper, deadline: hold_until(keeper, deadline and deadline + 3600)
-
-
-{"fencing": fencing, "commit": commit, "prune": prune, "epoch": epoch, "timer": timer}[sys.argv.pop()]()
+{"fencing": fencing, "commit": commit, "prune": prune, "epoch": epoch}[sys.argv.pop()]()
 main()
