@@ -35,7 +35,6 @@ _DEFAULTS = Limits()
 _HIGHEST_PORT = 65_535
 _HOST_AND_PORT = r"^(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}$"
 
-NO_DRIVER = "PostgreSQL needs its driver; install chidorid again with its extra, as chidorid[postgres]"
 SECTIONS_THAT_NEED_A_RESTART = ("tcp", "http", "store", "mirror", "mcp")
 
 Secret = Annotated[SecretStr, Field(strict=False)]

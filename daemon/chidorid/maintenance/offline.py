@@ -11,7 +11,6 @@ import shutil
 import signal
 import sys
 import threading
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,8 @@ from chidori_journal.errors import ChidoriError, Damaged, Invalid
 from chidori_journal.storage.disk import sync
 from chidori_journal.storage.lmdb.store import LmdbStore
 from chidorid import systemd
-from chidorid.config import NO_DRIVER, load_config
+from chidorid.config import load_config
+from chidorid.extras import require_postgres_driver
 from chidorid.home import Home
 from chidorid.maintenance import drafts, folders, reports
 
@@ -53,8 +53,7 @@ def _find_database(home: Home, url: str) -> "Address | None":
             raise
     if not (url or settings):
         return None
-    if not find_spec("psycopg"):
-        raise Invalid(NO_DRIVER)
+    require_postgres_driver()
     from chidori_journal.storage.postgres.connection import Address
     from chidorid.maintenance.database.url import address_of
 

@@ -1,12 +1,12 @@
 """Finding the errors in a config without starting a daemon."""
 
 from contextlib import closing
-from importlib.util import find_spec
 from pathlib import Path
 
 from chidori_journal.errors import Invalid
 from chidorid import systemd
-from chidorid.config import NO_DRIVER, Config, StoreConfig, load_config
+from chidorid.config import Config, StoreConfig, load_config
+from chidorid.extras import require_postgres_driver
 from chidorid.home import new_webhook_secret
 from chidorid.notifications.receivers import receivers_of
 from chidorid.providers.registry import Providers
@@ -22,8 +22,7 @@ def check_config(path: Path) -> None:
 
 
 def _check_database(config: Config, settings: StoreConfig) -> None:
-    if not find_spec("psycopg"):
-        raise Invalid(NO_DRIVER)
+    require_postgres_driver()
     from chidori_journal.storage.postgres import schema
     from chidori_journal.storage.postgres.connection import Connection
     from chidorid.maintenance.database.url import address_of

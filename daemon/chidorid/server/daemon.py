@@ -7,16 +7,16 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import structlog
 
-from chidori_journal.errors import ChidoriError, Invalid
+from chidori_journal.errors import ChidoriError
 from chidori_journal.storage.reserve import Reserve
 from chidori_proto.discovery import Announcement
 from chidorid import systemd
-from chidorid.config import NO_DRIVER, Config, StoreConfig
+from chidorid.config import Config, StoreConfig
+from chidorid.extras import require_postgres_driver
 from chidorid.home import Home
 from chidorid.maintenance.drafts import RESTORED
 from chidorid.server.wiring import Parts, build
@@ -78,8 +78,7 @@ async def serve(home: Home, config: Config, *, scratch: bool) -> bool:
 async def _stand_by(
     home: Home, config: Config, settings: StoreConfig, reserve: Reserve, stopping: asyncio.Event
 ) -> "Leadership | None":
-    if not find_spec("psycopg"):
-        raise Invalid(NO_DRIVER)
+    require_postgres_driver()
     from chidorid.server.standby import Standby
 
     return await Standby(home, config, settings, reserve, stopping).until_active()

@@ -13,9 +13,8 @@ from chidori_proto.discovery import REASON_KEY
 from chidorid.api.grpc.errors import Context
 from chidorid.api.grpc.handlers import bearer_token
 from chidorid.api.grpc.tunnels import GONE
-from chidorid.api.standby.upstream import FORWARDED, Upstream
+from chidorid.api.standby.upstream import FORWARDED, LOST, Upstream
 
-_LOST = "the active daemon was lost during the request, which may have taken effect"
 _CONNECTION_FAULTS = (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNAVAILABLE)
 
 
@@ -66,11 +65,11 @@ async def forwarded(upstream: Upstream, context: Context) -> AsyncIterator[tuple
         reasons = tuple((key, value) for key, value in error.trailing_metadata() or () if key == REASON_KEY)
         if reasons or error.code() not in _CONNECTION_FAULTS:
             await context.abort(error.code(), error.details() or "", reasons)
-        await context.abort(grpc.StatusCode.UNAVAILABLE, _LOST)
+        await context.abort(grpc.StatusCode.UNAVAILABLE, LOST)
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
-        await context.abort(grpc.StatusCode.UNAVAILABLE, _LOST)  # It was the RPC that was cancelled, with its channel.
+        await context.abort(grpc.StatusCode.UNAVAILABLE, LOST)  # It was the RPC that was cancelled, with its channel.
 
 
 async def _send_requests(context: Context, call: Any) -> None:

@@ -18,12 +18,11 @@ from chidorid.api.http.errors import HttpError
 from chidorid.api.http.origins import Origins, port_of
 from chidorid.api.http.server import PROTOCOL_OPTIONS
 from chidorid.api.http_switch import Endpoint
-from chidorid.api.standby.upstream import Upstream
+from chidorid.api.standby.upstream import LOST, Upstream
 
 _RETRY_S = 0.1
 _LAST_RESPONSES_S = 0.2
 _OF_ONE_CONNECTION = ("Connection", "Expect", "Keep-Alive", "TE", "Trailer", "Transfer-Encoding", "Upgrade")
-_LOST = "the active daemon was lost during the request, which may have taken effect"
 
 
 class StandbyHttp:
@@ -108,7 +107,7 @@ class StandbyHttp:
             except (aiohttp.ClientError, OSError):
                 # A read is sent again. That also spares an `EventSource` an error status, after which it would stop.
                 if request.method not in ("GET", "HEAD") or body:
-                    raise HttpError(503, "unavailable", _LOST, {"Retry-After": "1"}) from None
+                    raise HttpError(503, "unavailable", LOST, {"Retry-After": "1"}) from None
             await asyncio.sleep(_RETRY_S)
 
     async def _tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

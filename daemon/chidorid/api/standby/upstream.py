@@ -16,6 +16,7 @@ log = structlog.get_logger(__name__)
 
 # A standby refuses a request that has this, so that two which take each other for active cannot pass it round.
 FORWARDED = ("chidori-forwarded", "1")
+LOST = "the active daemon was lost during the request, which may have taken effect"
 
 _POLL_S = 0.05
 _RETRY_S = 0.1
