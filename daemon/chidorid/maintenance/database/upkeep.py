@@ -89,7 +89,10 @@ def _problem_of(daemon: MemberState, purge_id: int) -> str:
             folder.purge_problem and f"the daemon in {folder.place} may still hold deleted data: {folder.purge_problem}"
         )
     if daemon.is_down:
-        return f"the daemon in {folder.place} is down, and holds deleted data until it starts again"
+        return (
+            f"the daemon in {folder.place} is down, and holds deleted data until it starts again; "
+            f"if its disk is gone for good, delete the row '{daemon.id}' from chidori.members"
+        )
     return f"the daemon in {folder.place} has not removed the deleted data yet; see its log"
 
 
