@@ -15,9 +15,9 @@ from chidori_journal.storage.postgres.lease import Lease
 from chidori_journal.storage.postgres.store import PostgresStore
 from chidori_journal.storage.reserve import Reserve
 from chidorid import systemd
+from chidorid.failover.folder_cleaner import FolderCleaner
 from chidorid.failover.identity import boot_id
 from chidorid.failover.membership import Membership
-from chidorid.failover.tidying import Tidier
 from chidorid.home import Home
 from chidorid.maintenance import drafts, filesystems, folders
 from chidorid.maintenance.database import migrating
@@ -26,7 +26,7 @@ from chidorid.maintenance.database.upkeep import DatabaseUpkeep
 log = structlog.get_logger(__name__)
 
 _PROGRESS_EVERY_S = 5.0
-_TIDYING_POLL_S = 1.0
+_CLEANING_POLL_S = 1.0
 
 
 class Follower:
@@ -45,8 +45,8 @@ class Follower:
         self._revision_after_loss: int | None = None
         self._next_progress = time.monotonic() + _PROGRESS_EVERY_S
         self._store: PostgresStore | None = None
-        self._tidier = Tidier(home)
-        membership.describe_folder = self._tidier.describe
+        self._cleaner = FolderCleaner(home)
+        membership.describe_folder = self._cleaner.describe
 
     @property
     def store(self) -> PostgresStore:
@@ -79,9 +79,9 @@ class Follower:
             percent = 100 * page.position.revision // page.newest_revision
             log.info("copying the store", percent=percent)
             systemd.notify(f"STATUS=copying the store, {percent}%")
-        self._tidier.note(page)
-        if page.is_last and self._tidier.is_due(page):
-            self._tidy(page)
+        self._cleaner.note(page)
+        if page.is_last and self._cleaner.is_due(page):
+            self._clean_folder(page)
         self._answered_at = time.monotonic()
         return page.is_last
 
@@ -114,14 +114,14 @@ class Follower:
         self._connection.close()
         self._close_replica()
 
-    def _tidy(self, page: rows.Page) -> None:
+    def _clean_folder(self, page: rows.Page) -> None:
         """This may take long. The daemon goes on reporting meanwhile, or an erasure would take it to be down."""
         position = self.store.position()
         with ThreadPoolExecutor(1) as thread:
-            tidying = thread.submit(self._tidier.tidy, self.store, page)
-            while not wait([tidying], _TIDYING_POLL_S).done:
+            cleaning = thread.submit(self._cleaner.clean, self.store, page)
+            while not wait([cleaning], _CLEANING_POLL_S).done:
                 self._membership.refresh(self._connection, position)
-            tidying.result()
+            cleaning.result()
 
     def _open_replica(self) -> PostgresStore:
         folder = self._home.replica

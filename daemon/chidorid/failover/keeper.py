@@ -27,7 +27,7 @@ from chidorid.failover.membership import Membership
 log = structlog.get_logger(__name__)
 
 _TRUSTED_SHARE = 0.9  # The database's clock may run a little faster than ours.
-_RENEWALS_PER_TERM = 5
+_RENEWALS_PER_LEASE = 5
 _LONGEST_PAUSE_S = 1.0
 _RETRY_AFTER_S = 0.1
 _HALTED_POLL_S = 0.01
@@ -77,7 +77,7 @@ class LeaseKeeper:
         alarm.ring_at(deadline)
 
     def _run(self) -> None:
-        pause_s, last_error = min(self._lease.seconds / _RENEWALS_PER_TERM, _LONGEST_PAUSE_S), ""
+        pause_s, last_error = min(self._lease.seconds / _RENEWALS_PER_LEASE, _LONGEST_PAUSE_S), ""
         while not self._is_released.wait(_RETRY_AFTER_S if last_error else pause_s):
             try:
                 asked_at = alarm.now()

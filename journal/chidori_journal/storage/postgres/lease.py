@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from chidori_journal.storage.postgres.connection import Connection
 
-# Nobody could renew the lease while the database was down. So after a restart its holder gets a whole term to do so.
+# Nobody could renew the lease while the database was down. So after a restart its holder gets the whole time to do so.
 _ACQUIRE = """
     WITH acquired AS (
         UPDATE chidori.lease

@@ -25,7 +25,7 @@ _LOGGED_TABLES = ("runs", "schedules")
 _READERS_POLL_S = 0.01
 
 
-class Tidier:
+class FolderCleaner:
     """Keeps one daemon's folder in step with the deletions that its replica takes in."""
 
     def __init__(self, home: Home) -> None:
@@ -47,7 +47,7 @@ class Tidier:
     def is_due(self, page: Page) -> bool:
         return self._is_purge_due(page) or (self._has_deletions and time.monotonic() > self._next_sweep)
 
-    def tidy(self, store: LmdbStore, page: Page) -> None:
+    def clean(self, store: LmdbStore, page: Page) -> None:
         """The store must have taken in this page, which must be the last, and must not change meanwhile."""
         self._has_deletions, self._next_sweep = False, time.monotonic() + _SWEEP_EVERY_S
         is_purge_due = self._is_purge_due(page)
