@@ -209,7 +209,7 @@ def test_mcp_tools_keep_names_of_their_own_and_show_their_images(harness, script
     assert shown[1] == {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw=="}}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")  # A worker may come back to this module, and the harness then has the run already.
 def old_run(harness):
     """The SDK of 0.1.0 wrapped a schema, gave two MCP tools one name, and accepted replies that are failures today."""
     harness.box.ctl("import", Path(__file__).with_name("recorded-by-0.1.0") / "prompts", "--id", "old-prompts")
