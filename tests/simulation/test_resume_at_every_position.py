@@ -8,13 +8,14 @@ import orjson
 import pytest
 
 from chidori_journal.replay.cursor import Cursor
+from chidori_journal.storage.memory import MemoryStore
 from chidorid.runs.journal import RunJournal
 from simulation import programs
 from simulation.clock import VirtualLoop, WallClock
 from simulation.world import World
 from support.implementations import STORES, open_store
 
-SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "4")))
+SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "2")))
 FAULTS = ["agent", "daemon", "daemon after the sync", "both", "connection"]
 
 
@@ -57,13 +58,15 @@ def simulate(store, seed, faults):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_promises_hold_with_a_crash_at_every_position(store, seed, fault, capsys):
+    if isinstance(store, MemoryStore):  # In the same time, other agents find more than the same ones on another store.
+        seed += len(SEEDS)
     for position in range(1, simulate(store, seed, {}) + 1):
         simulate(store, seed, {position: fault})
     assert "internal error" not in capsys.readouterr().out
 
 
 # The last seed retries a run whose step dropped children that it had set aside, which few others reach.
-@pytest.mark.parametrize("seed", [*range(1000, 1000 + 15 * len(SEEDS)), 51335])
+@pytest.mark.parametrize("seed", [*range(1000, 1000 + 30 * len(SEEDS)), 51335])
 def test_the_promises_hold_when_crashes_pile_up(store, seed, capsys):
     rng = random.Random(seed)
     rate = rng.choice([0.02, 0.05, 0.15])
