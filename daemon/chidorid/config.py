@@ -35,7 +35,7 @@ _DEFAULTS = Limits()
 _HIGHEST_PORT = 65_535
 _HOST_AND_PORT = r"^(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}$"
 
-SECTIONS_THAT_NEED_A_RESTART = ("tcp", "http", "store", "mirror", "mcp")
+_SECTIONS_THAT_NEED_A_RESTART = ("tcp", "http", "store", "mirror", "mcp")
 
 Secret = Annotated[SecretStr, Field(strict=False)]
 AbsolutePath = Annotated[str, Field(pattern="^/")]
@@ -372,9 +372,13 @@ class Config(Shape):
             raise ValueError("a store in PostgreSQL has no mirror; use the database's replication, and backups")
         return value
 
+    def changes_that_need_a_restart(self, running: "Config") -> list[str]:
+        """Name the sections in which this config differs from the running one, and that a reload cannot apply."""
+        return [name for name in _SECTIONS_THAT_NEED_A_RESTART if getattr(self, name) != getattr(running, name)]
+
     def with_sections_of(self, first: "Config") -> "Config":
         """Return this config, with those sections of `first` that only a restart can change."""
-        return self.model_copy(update={name: getattr(first, name) for name in SECTIONS_THAT_NEED_A_RESTART})
+        return self.model_copy(update={name: getattr(first, name) for name in _SECTIONS_THAT_NEED_A_RESTART})
 
     @property
     def path(self) -> Path | None:

@@ -10,6 +10,7 @@ import structlog
 
 from chidori_common.views.backtests import Backtest
 from chidori_proto.v1.backtests_pb2 import StartBacktestRequest
+from chidorid.background import cancel_and_wait
 from chidorid.backtests.cases import Cases
 from chidorid.backtests.monitor import RunMonitor, Stop
 from chidorid.backtests.plan import Execution, Plan
@@ -100,13 +101,13 @@ class BacktestRunner:
 
     async def cancel(self, backtest_id: str) -> None:
         if running := self._running.get(backtest_id):
-            await _cancel(running)
+            await cancel_and_wait(running.task)
             await self._end(running, "cancelled")
 
     async def stop(self) -> None:
         """Start no more cases. The next daemon goes on with them."""
         for running in list(self._running.values()):
-            await _cancel(running)
+            await cancel_and_wait(running.task)
 
     def _add(self, backtest_id: str, request: Request) -> _Running:
         execution = Execution(backtest_id, self._decode(request.message), request.rules, {})
@@ -158,9 +159,3 @@ class BacktestRunner:
 def _announce(running: _Running) -> None:
     running.progressed.set()
     running.progressed = asyncio.Event()
-
-
-async def _cancel(running: _Running) -> None:
-    if running.task:
-        running.task.cancel()
-        await asyncio.wait([running.task])

@@ -116,7 +116,6 @@ class StoredBacktests:
                     self._tables.put("notes", _case_key(backtest["id"], number), None)
 
     async def synced(self) -> None:
-        self._committer.flush()
         await self._committer.synced()
 
 

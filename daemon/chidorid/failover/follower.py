@@ -156,7 +156,7 @@ class Follower:
             )
         with systemd.busy("looking at the folder's own store"):
             migrating.retire_own_store(self._home, self._connection)
-        if not rows.read_page(self._connection, None).newest_revision and self.store.last_run_number():
+        if not rows.newest_revision(self._connection) and self.store.last_run_number():
             raise Invalid(
                 f"{self._address} is empty, and this daemon has served runs from a database before; "
                 f"correct [store] url, or move {self._home.replica} away to start afresh"
@@ -164,7 +164,7 @@ class Follower:
 
     def _set_replica_aside(self, why: str) -> None:
         """The replica may be the only copy of what the database has lost, so it is kept."""
-        self._revision_after_loss = rows.read_page(self._connection, None).newest_revision
+        self._revision_after_loss = rows.newest_revision(self._connection)
         self._close_replica()
         kept = folders.new_replaced_store(self._home)
         self._home.replica.rename(kept)

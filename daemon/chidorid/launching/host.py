@@ -146,8 +146,9 @@ class Host:
     def _interpreter_for(self, source: Source, launch: Launch, needs: Needs) -> str:
         """Return the run's interpreter, or else the daemon's, if that has the same version and all of the packages."""
         python = launch.python or sys.executable
-        wanted = python_packages.imported_by(source, python) & needs.python_packages
-        if found := python_packages.probe(python, python_packages.imported_by(source, python)):
+        imported = python_packages.imported_by(source, python)
+        wanted = imported & needs.python_packages
+        if found := python_packages.probe(python, imported):
             if missing := wanted - found.packages:
                 raise HostLacks(f"{python} on this host lacks the packages {_listed(missing)}; install them")
             return python

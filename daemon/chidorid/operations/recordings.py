@@ -120,8 +120,7 @@ class RecordingOperations(Operations):
         if files is None:
             return await self._verifier.verify(verification, job)
         async with self._uploads.using([file.blob for _, file in files]):
-            given = workspaces.manifest_of(files, self._store)
-            edits = Checkout(run.workspace.manifest_after(0), given, verification.rules, self._store.blob)
+            edits = self._edits(verification, files)
             if exact and (divergence := edits.first_edit()):
                 return pb.ReplayResponse(divergence=wire.diverged(run.id, divergence).divergence)
             return await self._verifier.verify(verification, job, edits.first_tree())
@@ -146,11 +145,7 @@ class RecordingOperations(Operations):
         verification = Verification.of(run, env, launch=program.launch, calls_only=calls_only)
         job = self._job(verification, program, env, checkout, arguments, isolate=isolate)
         async with self._uploads.using([file.blob for _, file in files or ()]):
-            first_tree = None
-            if files is not None:
-                given = workspaces.manifest_of(files, self._store)
-                edits = Checkout(run.workspace.manifest_after(0), given, verification.rules, self._store.blob)
-                first_tree = edits.first_tree()
+            first_tree = None if files is None else self._edits(verification, files).first_tree()
             resumer = Resumer(self._verifier, self._outputs, verification, job, first_tree, options.jobs)
             return await Drill(resumer, self._effects, options).carry_out()
 
@@ -224,6 +219,11 @@ class RecordingOperations(Operations):
             workspaces.check_host_folder(checkout, Manifest())
         await run.journal.synced()
         return run
+
+    def _edits(self, verification: Verification, files: Sequence[tuple[str, File]]) -> Checkout:
+        """Set the uploaded files against those that the run started with."""
+        given = workspaces.manifest_of(files, self._store)
+        return Checkout(verification.run.workspace.manifest_after(0), given, verification.rules, self._store.blob)
 
     def _job(
         self,

@@ -6,7 +6,7 @@ import structlog
 
 from chidorid import systemd
 from chidorid.api.grpc.server import largest_message_bytes
-from chidorid.config import SECTIONS_THAT_NEED_A_RESTART, Config, load_config
+from chidorid.config import Config, load_config
 from chidorid.home import Home
 from chidorid.launching.launcher import Launcher
 from chidorid.launching.runners import Runners
@@ -79,7 +79,7 @@ class Reloader:
         self._leases.extend_to_new_ttl()
         self._dispatcher.reconfigure()
         self._retention.start()
-        changed = [name for name in SECTIONS_THAT_NEED_A_RESTART if getattr(config, name) != getattr(first, name)]
+        changed = config.changes_that_need_a_restart(first)
         if largest_message_bytes(config) > largest_message_bytes(first):
             changed.append("limits.value_bytes")  # gRPC fixes its limit when the server is made.
         log.info("reloaded", needs_restart=changed)

@@ -18,7 +18,7 @@ from chidori_journal.storage.postgres.store import PostgresStore
 from chidori_journal.storage.reserve import Reserve
 from chidorid import systemd
 from chidorid.api.standby.servers import StandbyServers
-from chidorid.config import SECTIONS_THAT_NEED_A_RESTART, Config, StoreConfig, load_config
+from chidorid.config import Config, StoreConfig, load_config
 from chidorid.failover import alarm, terms
 from chidorid.failover.addresses import require_reachable
 from chidorid.failover.follower import Follower
@@ -166,7 +166,7 @@ class Standby:
         new = load_config(old.path)
         check_settings(new)
         self._config = new.with_sections_of(old)
-        changed = [name for name in SECTIONS_THAT_NEED_A_RESTART if getattr(new, name) != getattr(old, name)]
+        changed = new.changes_that_need_a_restart(old)
         log.info("reloaded", needs_restart=changed)
         return changed
 

@@ -10,6 +10,7 @@ import structlog
 from chidori_journal.storage.postgres.members import Member
 from chidori_proto.v1.admin_pb2 import StatusRequest
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
+from chidorid.background import cancel_and_wait
 from chidorid.failover.addresses import is_local, name_in
 
 log = structlog.get_logger(__name__)
@@ -55,8 +56,8 @@ class Upstream:
         self._following = asyncio.create_task(self._follow())
 
     async def stop(self) -> None:
-        await _cancel(self._following)
-        await _cancel(self._connecting)
+        await cancel_and_wait(self._following)
+        await cancel_and_wait(self._connecting)
 
     async def turn_to(self, member: Member) -> None:
         """Forward to this daemon from now on, whichever is active."""
@@ -75,7 +76,7 @@ class Upstream:
         while True:
             # If only this standby has lost the database, the daemon that it knew may well be active still.
             if (newest := self._active() or member) and newest != member:
-                await _cancel(self._connecting)
+                await cancel_and_wait(self._connecting)
                 member, self.address = newest, newest.address
                 self._connecting = asyncio.create_task(self._stay_connected(newest))
             await asyncio.sleep(_POLL_S)
@@ -126,9 +127,3 @@ def _open(member: Member) -> grpc.aio.Channel:
     options = [*_OPTIONS, ("grpc.ssl_target_name_override", name_in(member.certificate))]
     credentials = grpc.ssl_channel_credentials(member.certificate.encode())
     return grpc.aio.secure_channel(member.address.removeprefix("tls://"), credentials, options)
-
-
-async def _cancel(task: "asyncio.Task[None] | None") -> None:
-    if task:
-        task.cancel()
-        await asyncio.wait([task])

@@ -110,6 +110,12 @@ def commit(connection: Connection, lease: Lease, after_revision: int, rows: list
     raise StoreUnavailable(f"this daemon may no longer write: {lease.why_lost}")
 
 
+def newest_revision(connection: Connection) -> int:
+    """Return the revision of the last commit, or 0 if the database has had none."""
+    [(revision,)] = connection.query("SELECT revision FROM chidori.lease")
+    return int(revision)
+
+
 def read_page(connection: Connection, position: ReplicaPosition | None) -> Page:
     """Read the rows that follow a replica's position, or the first rows if the replica is new.
 
