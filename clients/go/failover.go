@@ -98,7 +98,8 @@ func (f *follower) keepChoosing(ctx context.Context, hasAnswered bool) {
 	}
 }
 
-// choose asks all the daemons at once, moves to the best, and reports whether that one has answered.
+// choose checks the health of every daemon, and switches to the active one, or else to a standby. It reports whether
+// it found either.
 func (f *follower) choose(ctx context.Context) bool {
 	type answer struct {
 		index  int

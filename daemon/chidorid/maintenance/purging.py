@@ -42,7 +42,7 @@ class Purger:
         return [f"{folder}, which was set aside, could not be cleaned; remove it" for folder in failed]
 
     async def compact(self) -> list[str]:
-        """Do to a shared store what a compaction does to a local one. Nothing may be deleted meanwhile."""
+        """Rewrite the table in PostgreSQL and the replicas without deleted data. No run may be deleted meanwhile."""
         problems = await self.clear_replaced_stores({}) + await self.purge()
         if not problems:
             await self._between_commits(self._store.forget_tombstones)

@@ -21,7 +21,7 @@ class Owner:
     machine: str = ""
 
     def is_same(self, other: "Owner") -> bool:
-        """Whether two daemons mean one process, although only the daemon on its host knows when it started."""
+        """Whether both name one process. A daemon on another host records no start time, so one may be missing."""
         is_comparable = self.started_at and other.started_at
         return self == other if is_comparable else (self.host, self.pid) == (other.host, other.pid)
 

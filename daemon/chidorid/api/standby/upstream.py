@@ -60,7 +60,7 @@ class Upstream:
         await cancel_and_wait(self._connecting)
 
     async def turn_to(self, member: Member) -> None:
-        """Forward to this daemon from now on, whichever is active."""
+        """Forward to `member` from now on, and stop looking up which daemon is active."""
         await self.stop()
         self._active = lambda: member
         self.start()

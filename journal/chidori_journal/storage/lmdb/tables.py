@@ -103,7 +103,7 @@ class Table:
         return txn.get(key, db=self._db)
 
     def set_stored_value(self, txn: Transaction, key: bytes, stored: bytes | None) -> None:
-        """Take over a row that has its checksum already, or delete the key if `stored` is None."""
+        """Write a value that begins with its checksum already, or delete the key if `stored` is None."""
         if stored is None:
             txn.delete(key, db=self._db)
         else:
@@ -177,7 +177,7 @@ class Tables:
         ]
 
     def set_stored_rows(self, txn: Transaction, rows: Iterable[Row]) -> None:
-        """Take over rows that have their checksums already."""
+        """Write rows that were copied from another store, with the checksums that they had there."""
         for name, key, stored in rows:
             if name not in self.by_name:
                 raise Damaged(f"the store has a table {name!r} that this chidorid does not know; upgrade it")

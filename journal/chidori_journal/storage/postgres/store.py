@@ -32,7 +32,7 @@ class PostgresStore(ReplicaStore):
         return page
 
     def lead(self, lease: Lease) -> None:
-        """Take in all that earlier holders of the lease have written, and commit under this lease from now on."""
+        """Bring the replica up to date with the database, and then accept commits under this lease."""
         while not (page := self.follow()).is_last:
             pass
         self._lease, self._revision = lease, page.position.revision
