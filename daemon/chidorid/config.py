@@ -290,7 +290,7 @@ class TcpConfig(Shape):
     """`[tcp]`: an address at which to serve clients, besides the Unix socket."""
 
     listen: str = Field(pattern=_HOST_AND_PORT)
-    advertise: Annotated[str, Field(pattern=_HOST_AND_PORT)] = ""  # Daemons that share the store connect here.
+    advertise: str = Field(default="", pattern=f"^$|{_HOST_AND_PORT}")  # Daemons that share the store connect here.
     cert: str = ""
     key: str = ""
 
@@ -311,7 +311,7 @@ class HttpConfig(Shape):
     cert: str = ""
     key: str = ""
     behind_proxy: bool = False
-    url: Annotated[str, AfterValidator(_origin)] = ""
+    url: Annotated[str, AfterValidator(lambda text: text and _origin(text))] = ""
     allowed_origins: list[Annotated[str, AfterValidator(_origin)]] = Field(default_factory=list)
     body_mb: int = Field(default=8, ge=1, le=1024)
     requests_per_second: float = Field(default=500, ge=0.1, le=10**6)

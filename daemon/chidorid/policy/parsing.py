@@ -22,6 +22,7 @@ MAX_BYTES = 2**20
 _TARGETS = (
     "http",
     "exec",
+    "run:wait",
     *(f"workspace:{action}" for action in ("read", "write", "list", "delete", "adopt")),
     *(f"memory:{action}" for action in ("get", "set", "list", "delete", "clear")),
     *(f"child:{kind}" for kind in ("branch", "agent", "actor", "detached")),
