@@ -52,7 +52,7 @@ def run_line(box, line):
 def test_the_readmes_agents_and_commands_work(box):
     follow(box, ROOT / "README.md")
     assert [run["status"] for run in box.lines("ls")] == ["completed"] * 2
-    assert box.json("show", "second")["output"] == "Hello\n"
+    assert box.json("show", "hello")["output"] == "Hello\n"
     assert "published: " in box.ctl("logs", "first").stdout
 
 

@@ -32,7 +32,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// docs/testing.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API.
+// docs/backtests.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API.
 type BacktestsClient interface {
 	// Starts a backtest, which the daemon then carries on by itself, also after a restart. If one with the same request
 	// and runs is still running, that one is returned.
@@ -109,7 +109,7 @@ func (c *backtestsClient) CancelBacktest(ctx context.Context, in *CancelBacktest
 // All implementations must embed UnimplementedBacktestsServer
 // for forward compatibility.
 //
-// docs/testing.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API.
+// docs/backtests.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API.
 type BacktestsServer interface {
 	// Starts a backtest, which the daemon then carries on by itself, also after a restart. If one with the same request
 	// and runs is still running, that one is returned.

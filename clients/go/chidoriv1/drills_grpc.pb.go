@@ -28,7 +28,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// docs/testing.md says what a drill finds, and what it cannot see.
+// docs/drills.md says what a drill finds, and what it cannot see.
 type DrillsClient interface {
 	// Resumes an agent from each position of a run's journal, and answers every call from the record. Steps that come
 	// after the position run again, in the sandbox. No tool runs, no call goes live, and the run does not change.
@@ -57,7 +57,7 @@ func (c *drillsClient) Drill(ctx context.Context, in *DrillRequest, opts ...grpc
 // All implementations must embed UnimplementedDrillsServer
 // for forward compatibility.
 //
-// docs/testing.md says what a drill finds, and what it cannot see.
+// docs/drills.md says what a drill finds, and what it cannot see.
 type DrillsServer interface {
 	// Resumes an agent from each position of a run's journal, and answers every call from the record. Steps that come
 	// after the position run again, in the sandbox. No tool runs, no call goes live, and the run does not change.

@@ -1,1 +1,1 @@
-"""Looking after the store: the mirror, pruning, checking and restoring. See docs/operations.md."""
+"""Looking after the store: the mirror, pruning, checking and restoring. See docs/backups.md."""

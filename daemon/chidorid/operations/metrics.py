@@ -1,4 +1,4 @@
-"""The operation behind `/metrics`. docs/operations.md lists what it reports."""
+"""The operation behind `/metrics`. docs/monitoring.md lists what it reports."""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,4 +1,4 @@
-"""The daemon's OpenTelemetry metrics. docs/operations.md lists them."""
+"""The daemon's OpenTelemetry metrics. docs/monitoring.md lists them."""
 
 import asyncio
 from collections.abc import Iterator, Mapping

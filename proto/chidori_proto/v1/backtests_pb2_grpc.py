@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class BacktestsStub:
-    """docs/testing.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API.
+    """docs/backtests.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API.
     """
 
     def __init__(self, channel):
@@ -63,7 +63,7 @@ class BacktestsStub:
 
 
 class BacktestsServicer:
-    """docs/testing.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API.
+    """docs/backtests.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API.
     """
 
     def StartBacktest(self, request, context):
@@ -139,7 +139,7 @@ def add_BacktestsServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Backtests:
-    """docs/testing.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API.
+    """docs/backtests.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API.
     """
 
     @staticmethod

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class BacktestsStub:
-    """docs/testing.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API."""
+    """docs/backtests.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -48,7 +48,7 @@ class BacktestsStub:
 
 @_typing.type_check_only
 class BacktestsAsyncStub(BacktestsStub):
-    """docs/testing.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API."""
+    """docs/backtests.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     StartBacktest: _aio.UnaryUnaryMultiCallable[_backtests_pb2.StartBacktestRequest, _backtests_pb2.StartBacktestResponse]  # type: ignore[assignment]
@@ -65,7 +65,7 @@ class BacktestsAsyncStub(BacktestsStub):
     """Stops a backtest and its unfinished runs. A later backtest takes the replies that this one has paid for."""
 
 class BacktestsServicer(metaclass=_abc_1.ABCMeta):
-    """docs/testing.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API."""
+    """docs/backtests.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API."""
 
     @_abc_1.abstractmethod
     def StartBacktest(

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class DrillsStub:
-    """docs/testing.md says what a drill finds, and what it cannot see.
+    """docs/drills.md says what a drill finds, and what it cannot see.
     """
 
     def __init__(self, channel):
@@ -43,7 +43,7 @@ class DrillsStub:
 
 
 class DrillsServicer:
-    """docs/testing.md says what a drill finds, and what it cannot see.
+    """docs/drills.md says what a drill finds, and what it cannot see.
     """
 
     def Drill(self, request, context):
@@ -71,7 +71,7 @@ def add_DrillsServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Drills:
-    """docs/testing.md says what a drill finds, and what it cannot see.
+    """docs/drills.md says what a drill finds, and what it cannot see.
     """
 
     @staticmethod

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class DrillsStub:
-    """docs/testing.md says what a drill finds, and what it cannot see."""
+    """docs/drills.md says what a drill finds, and what it cannot see."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -40,7 +40,7 @@ class DrillsStub:
 
 @_typing.type_check_only
 class DrillsAsyncStub(DrillsStub):
-    """docs/testing.md says what a drill finds, and what it cannot see."""
+    """docs/drills.md says what a drill finds, and what it cannot see."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Drill: _aio.UnaryUnaryMultiCallable[_drills_pb2.DrillRequest, _drills_pb2.DrillResponse]  # type: ignore[assignment]
@@ -49,7 +49,7 @@ class DrillsAsyncStub(DrillsStub):
     """
 
 class DrillsServicer(metaclass=_abc_1.ABCMeta):
-    """docs/testing.md says what a drill finds, and what it cannot see."""
+    """docs/drills.md says what a drill finds, and what it cannot see."""
 
     @_abc_1.abstractmethod
     def Drill(

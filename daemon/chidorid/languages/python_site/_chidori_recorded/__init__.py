@@ -1,7 +1,7 @@
 """The recorded clock and seeded randomness, inside an agent's own Python process.
 
 This package runs in CPython 3.8 and later, and imports little, since every process of the run pays for its start.
-`node_site/` does the same for Node, and docs/replay.md has the rules.
+`node_site/` does the same for Node, and docs/clock.md has the rules.
 """
 
 from __future__ import annotations

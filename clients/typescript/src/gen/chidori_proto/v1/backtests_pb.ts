@@ -332,7 +332,7 @@ export const CancelBacktestResponseSchema: GenMessage<CancelBacktestResponse> = 
   messageDesc(file_chidori_proto_v1_backtests, 9);
 
 /**
- * docs/testing.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API.
+ * docs/backtests.md describes backtests. A backtest and a case are JSON objects, the same as in the HTTP API.
  *
  * @generated from service chidori.v1.Backtests
  */

@@ -290,7 +290,7 @@ export const DrillWaitSchema: GenMessage<DrillWait> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_drills, 5);
 
 /**
- * docs/testing.md says what a drill finds, and what it cannot see.
+ * docs/drills.md says what a drill finds, and what it cannot see.
  *
  * @generated from service chidori.v1.Drills
  */
