@@ -30,6 +30,8 @@ class CommandOutput:
         for each in update.deltas:
             if each.delta.kind in _KINDS and each.seq not in self._ended:
                 self._add(each.seq, each.delta.kind, each.delta.text)
+            elif each.delta.kind == "reset":
+                self._end_attempt(each.seq)
         for record in update.records:
             is_over = record.state in ("completed", "failed", "cancelled")
             if record.function == "exec" and is_over and record.seq not in self._ended:
@@ -49,7 +51,11 @@ class CommandOutput:
             whole, streamed = result.get(kind, ""), self._streamed[seq, kind]
             if whole.startswith(streamed):
                 self._add(seq, kind, whole.removeprefix(streamed))
-            if last_line := self._streamed.pop((seq, kind)).rpartition("\n")[2]:
+        self._end_attempt(seq)
+
+    def _end_attempt(self, seq: int) -> None:
+        for kind in _KINDS:
+            if last_line := self._streamed.pop((seq, kind), "").rpartition("\n")[2]:
                 self._say(last_line)
 
     def _result(self, seq: int) -> dict[str, str]:

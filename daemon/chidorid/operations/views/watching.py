@@ -77,9 +77,11 @@ class _Reader:
         in_flight = self.run.in_flight
         for seq in in_flight.keys() - self.streams.keys():
             if is_wanted(self.run.ledger.records[seq]):
-                self.streams[seq] = in_flight[seq], 0
-                if seq in followed and in_flight[seq].deltas:  # The call was held, and its pieces now come again.
+                deltas, start = in_flight[seq].deltas, 0
+                if seq in followed and deltas:  # The call was held. Only the pieces since its last reset come again.
                     yield _delta(seq, "reset", "")
+                    start = max((index + 1 for index, (kind, _) in enumerate(deltas) if kind == "reset"), default=0)
+                self.streams[seq] = in_flight[seq], start
                 followed.add(seq)
         for seq, (stream, sent) in list(self.streams.items()):
             deltas = stream.stored_deltas(sent, is_final=in_flight.get(seq) is not stream)
