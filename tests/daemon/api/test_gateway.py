@@ -105,6 +105,13 @@ def test_a_scripts_tool_pauses_for_approval_and_a_request_from_inside_it_replays
     box.ctl("verify", "agent.py", r, "--runs-dir", "runs")
 
 
+def test_a_replay_skips_the_requests_that_steps_made_with_a_plain_http_client(project):
+    project.agent(CLIENT + "async def main():\n    for text in 'abcd':\n        await chidori.step('ask', ask, text)")
+    run_id = project.json("run", "agent.py")["run_id"]
+    assert [call["function"] for call in project.lines("trace", run_id)] == ["step", "prompt"] * 4
+    project.ctl("replay", "agent.py", run_id)
+
+
 def client():
     return httpx2.AsyncClient(
         base_url=chidori.gateway.anthropic_base_url, headers={"x-api-key": chidori.gateway.api_key}

@@ -1,6 +1,7 @@
 """Runs the functions of steps and tools, and tells the daemon how they ended."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Callable
 
@@ -12,10 +13,15 @@ from chidori_client._runtime.outbox import Outbox
 from chidori_proto.v1 import host_call_pb2 as pb
 
 _LEASE_POLL_S = 0.05
+_PROVIDER_SDKS = ("openai", "anthropic")
+_HTTP_CLIENTS = (*_PROVIDER_SDKS, "http.client", "httpx", "httpx2", "aiohttp")  # urllib and requests use http.client.
 
 
 class FunctionRunner:
     """Runs each function in a task of its own, and starts none while the run's lease is in doubt."""
+
+    # Whether the agent's code may have the gateway's address. A launched agent finds it in its environment.
+    gateway_is_known = "CHIDORI_GATEWAY_URL" in os.environ
 
     def __init__(
         self,
@@ -36,8 +42,9 @@ class FunctionRunner:
         """Return whether a live step may start before the daemon has heard of it."""
         if self.must_ask_first:
             return False
-        # A provider's SDK may send a request to the gateway, and the daemon must know by then which step is running.
-        return self._lease_is_fresh() and "openai" not in sys.modules and "anthropic" not in sys.modules
+        # The step may send a request to the gateway, and the daemon must know by then that a step is running.
+        senders = _HTTP_CLIENTS if self.gateway_is_known else _PROVIDER_SDKS
+        return self._lease_is_fresh() and sys.modules.keys().isdisjoint(senders)
 
     def proceed(self, call: OpenCall, told: pb.Proceed) -> None:
         """Start the attempt that the daemon asks for, unless it has started already."""

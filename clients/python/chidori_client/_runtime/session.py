@@ -91,6 +91,7 @@ class Session:
 
     @property
     def gateway_url(self) -> str:
+        FunctionRunner.gateway_is_known = True
         return self._transport.gateway_url(self.opened.result().gateway_url)
 
     @property
