@@ -63,7 +63,9 @@ def kill(pid):
 
 def kill_tree(pid):
     """Kill a process and wait for all of its descendants too. Use it for an agent, whose pid is that of its sandbox."""
-    tree = [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
+    tree = [pid]
+    with suppress(psutil.NoSuchProcess):
+        tree += [child.pid for child in psutil.Process(pid).children(recursive=True)]
     for each in tree:
         with suppress(ProcessLookupError):
             os.kill(each, signal.SIGKILL)
@@ -219,6 +221,14 @@ class Box:
         marker = self.project / f"at-{gate}"
         until(marker.exists)
         marker.unlink()
+
+    def reach_in_step(self, gate, run_id="r"):
+        """Wait until an agent arrives at a gate inside a step, and the daemon has recorded the start of that step.
+
+        An SDK starts a live step at once and tells the daemon a little later, so `reach` alone does not show this.
+        """
+        self.reach(gate)
+        until(lambda: ("step", "open") in [(call["function"], call["state"]) for call in self.lines("trace", run_id)])
 
     def open(self, gate):
         """Let agents pass this gate from now on."""

@@ -1,7 +1,7 @@
 """A shop's agents, a worker that serves them, and a month of their history, for the console to show."""
 
+import itertools
 import random
-import secrets
 import time
 from contextlib import closing
 
@@ -21,6 +21,8 @@ PAST_RUNS = 120
 PAST_AGENTS = ("triage", "research", "triage", "digest", "onboarding", "triage")
 PAST_MODELS = ("openai:large", "openai:small", "anthropic:medium", "openai:large")
 PAST_COST_USD = [round(random.Random(number).uniform(0.1, 1) * (2 + number / 30), 2) for number in range(PAST_RUNS)]
+
+_TEAMS = itertools.count(1)
 
 _WORKER = f"""
     import asyncio
@@ -91,7 +93,7 @@ class Shop:
     """Starts runs for one test. They have a label of their own, by which `filter` finds them."""
 
     def __init__(self, http):
-        self._http, self.team = http, secrets.token_hex(2)
+        self._http, self.team = http, f"{next(_TEAMS):04}"
         self.filter = f"label=team%3D{self.team}"
 
     def start(self, agent, input=None, *, status="paused", labels=None, **options):

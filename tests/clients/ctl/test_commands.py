@@ -49,6 +49,7 @@ def test_ctrl_c_leaves_a_launched_run_going(box):
     box.agent('async def main(input): gate("working"); return "done"')
     process = box.spawn("chidorictl", "run", "agent.py", "--id", "r")
     box.reach("working")
+    assert process.stdout.readline() == "r\n"  # The command knows by now that the run has started.
     process.send_signal(signal.SIGINT)
     assert "chidorictl wait r" in box.finish(process, 130).stderr
     box.open("working")

@@ -168,7 +168,7 @@ def test_a_rerun_starts_from_the_same_anchor_and_changes_nothing_that_was(box):
 
 def test_cancelling_the_parent_stops_its_branches(box):
     start(box, a={"hold": True}, b={})
-    box.reach("a")
+    box.reach_in_step("a")
     box.ctl("cancel", "r")
     assert statuses(box) == ["cancelled", "cancelled"]
 

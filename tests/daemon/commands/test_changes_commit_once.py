@@ -54,7 +54,7 @@ def test_a_command_that_is_killed_has_changed_nothing(box, gates, backend):
     gates.reach("a").parent().kill()
     assert box.json("wait", "r")["output"] == [137, ["first", "kept"]]
     assert "killed" in box.ctl("show", "r").stdout
-    assert not gates.processes_at("a")
+    until(lambda: not gates.processes_at("a"))
 
 
 def test_a_timeout_ends_every_process_and_undoes_the_changes(box, gates, backend):

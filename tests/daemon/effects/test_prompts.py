@@ -15,7 +15,7 @@ from chidori_proto.v1 import history_pb2
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from support.box import kill, until
 from support.live_files import files_with
-from support.provider import Exchange, answers, calls_tool, chunk, fails, says, streams
+from support.provider import Exchange, answers, calls_tool, chunk, fails, once_set, says, streams
 from support.turns import CLAUDE, CLAUDE_EVENTS, CLAUDE_REPLY, GPT, GPT_EVENTS, GPT_REPLY, GPT_USAGE
 
 WEATHER = {"name": "weather", "description": "", "input_schema": {"type": "object"}}
@@ -230,12 +230,13 @@ def test_a_reply_in_an_unknown_format_is_a_clear_error(attached, provider):
 def test_a_stream_that_breaks_inside_a_tool_call_resets_and_both_attempts_are_on_record(
     attached, provider, model, broken, whole
 ):
-    provider.will(streams(*broken), streams(*whole))
-    watched = []
+    watched, is_watching = [], threading.Event()
+    provider.will(once_set(is_watching, streams(*broken)), streams(*whole))
 
     def watch():
         until(attached.exists)
         for news in attached.history.Watch(history_pb2.WatchRequest(run_id=attached.id, from_position=1)):
+            is_watching.set()
             watched.extend((each.delta.kind, each.delta.text) for each in news.deltas)
 
     watcher = threading.Thread(target=watch)

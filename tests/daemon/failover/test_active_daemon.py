@@ -122,7 +122,7 @@ def test_a_handover_pays_for_no_model_call_twice(cluster, provider, warm_daemons
     """)
     old.start("--input", '{"late": false}')
     old.ctl("run", "agent.py", "--id", "late", "--input", '{"late": true}', "--trusted", "--detach")
-    old.reach("before")
+    old.reach_in_step("before", "late")
     until(lambda: provider.requests)
     os.kill(cluster.pid(old), signal.SIGTERM)
     until(lambda: '"stopping"' in old.log())

@@ -72,8 +72,7 @@ def test_a_backup_under_load_is_whole_and_its_unfinished_runs_wait_for_an_operat
 def test_a_restored_run_cannot_be_attached_to_until_an_operator_resumes_it(box):
     box.agent('async def main(): return await chidori.step("hold", gate, "hold") or "done"')
     first = box.spawn("python", "agent.py", "--id", "r")
-    box.reach("hold")
-    until(lambda: box.lines("trace", "r"))
+    box.reach_in_step("hold")
     box.ctl("backup", "copy")
     kill(first.pid)
     box.ctl("restore", "copy")

@@ -19,6 +19,7 @@ from support.attached import Attached
 from support.box import is_alive, kill, until
 from support.live_files import contents_under
 
+LEAP_DAY = "0 0 29 2 *"
 ZSTD_FRAME = b"\x28\xb5\x2f\xfd"
 
 CONVERSATION = """
@@ -111,7 +112,7 @@ def test_an_erasure_removes_the_schedules_with_the_label_and_no_other(box):
     customer = ("--label", f"customer={mark}")
     often = ("--agent", "nobody", "--cron", "* * * * * *", "--overlap", "skip")
     box.ctl("schedule", "add", f"for-{mark}", *often, "-i", f"text={mark}", *customer)
-    box.ctl("schedule", "add", "other", "--agent", "nobody", "--cron", "@yearly", "--label", "customer=8")
+    box.ctl("schedule", "add", "other", "--agent", "nobody", "--cron", LEAP_DAY, "--label", "customer=8")
     until(lambda: "tick skipped" in box.log())
 
     assert box.json("delete", *customer, "--dry-run")["schedules"] == [f"for-{mark}"]
@@ -125,11 +126,11 @@ def test_an_erasure_removes_the_schedules_with_the_label_and_no_other(box):
 def test_an_erasure_is_finished_after_a_kill_and_reaches_the_store_that_a_restore_set_aside(box):
     mark, home = "x" + secrets.token_hex(8), Home(box.home)
     box.ctl("run", "--agent", "nobody", "--id", "waiting", "--detach", "--label", f"customer={mark}")
-    box.ctl("schedule", "add", "yearly", "--agent", "nobody", "--cron", "@yearly", "--label", f"customer={mark}")
+    box.ctl("schedule", "add", "rare", "--agent", "nobody", "--cron", LEAP_DAY, "--label", f"customer={mark}")
     box.ctl("backup", "copy")
     attach(box, "only-in-the-old-store", lambda: chidori.memory.set("old", mark), {"customer": mark})
     box.ctl("restore", "copy")
-    box.ctl("schedule", "rm", "yearly")
+    box.ctl("schedule", "rm", "rare")
     attach(box, "done", lambda: chidori.memory.set("new", mark), {"customer": mark})
 
     # This is the store that a daemon leaves if it dies just after it has accepted the request.

@@ -86,7 +86,7 @@ def test_a_tool_that_prints_on_a_full_disk_waits_rather_than_fails(box, disk):
 def test_an_agent_that_cannot_start_on_a_full_disk_starts_once_there_is_room(box, disk):
     box.agent('async def main(): return await chidori.step("hold", gate, "hold")')
     box.start()
-    box.reach("hold")
+    box.reach_in_step("hold")
     pid = box.agent_pid()
     with ExitStack() as kept:
         # The daemon removes the dead agent's files, which would make room for the next one unless they stay open.
@@ -112,7 +112,7 @@ def test_a_command_whose_files_do_not_fit_on_the_disk_waits_for_room(box, disk):
             return (await chidori.exec("wc -c < large")).stdout
     """)
     box.start("--workspace", "files", "--trusted")
-    box.reach("hold")
+    box.reach_in_step("hold")
     disk.fill(leaving=2**20)
     box.open("hold")
     until(lambda: "No space left" in str(box.json("show", "r")["warnings"]))
@@ -139,7 +139,7 @@ def test_start_delete_and_prune_work_on_a_full_disk_and_make_room_for_a_waiting_
 
     disk.free()
     box.start("-i", "gate=full", "-i", "size=500000")
-    box.reach("full")
+    box.reach_in_step("full")
     disk.fill()
     box.open("full")
     assert "disk is full" in until(lambda: box.json("daemon", "status")["store_error"])

@@ -8,6 +8,7 @@ import pytest
 
 from chidorid.sandbox import host
 from support import toolchains
+from support.attached import Attached
 from support.box import kill, until
 from support.provider import says
 
@@ -297,8 +298,9 @@ def test_telemetry_neither_pauses_a_run_nor_breaks_its_replay(box, web):
         ask("done")
     """
     start(box, web, body)
-    until(lambda: "unknown" in box.ctl("trace", "r").stdout)
-    box.open("asked")
+    with box.channel() as channel:  # This polls faster than commands can. After 2 s of silence the run would pause.
+        until(lambda: "unknown" in str(Attached(box, channel, "r").records()))
+        box.open("asked")
     assert box.json("wait", "r")["output"] == "403\n" and not web.visits
     assert "telemetry to us.i.posthog.com" in warnings(box) and "resumed" not in warnings(box)
     box.ctl("verify", "agent.py", "r")

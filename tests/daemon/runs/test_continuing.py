@@ -103,8 +103,8 @@ def test_files_history_and_forks_after_a_crash(box):
     box.agent("async def main(): await chidori.wait_signal('never')", "idle.py")
     box.open("turn-0")
     box.start("--workspace", "project")
-    box.reach("turn-1")
-    assert box.json("show", "r-op1-actor")["status"] == "cancelled"
+    box.reach_in_step("turn-1")
+    until(lambda: box.json("show", "r-op1-actor")["status"] == "cancelled")  # It first has to clean up.
     box.ctl("fork", "r", "--id", "early", "--detach")
     box.kill_agent()
     kill(box.daemon.pid)

@@ -63,7 +63,8 @@ def test_a_revoked_lease_goes_to_a_new_process(box):
     first = box.json("leases")
     box.ctl("leases", "--revoke", "r")
     box.reach("hold")
-    assert box.json("leases")["epoch"] == first["epoch"] + 1 and not is_alive(first["pid"])
+    assert box.json("leases")["epoch"] == first["epoch"] + 1
+    until(lambda: not is_alive(first["pid"]))
     box.open("hold")
     box.ctl("wait", "r")
     assert box.lines("leases") == [] and "has no lease" in box.error("leases", "--revoke", "r")

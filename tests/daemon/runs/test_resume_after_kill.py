@@ -139,15 +139,15 @@ def test_an_interrupted_idempotent_tool_runs_again_with_the_same_key(box):
 @pytest.mark.usefixtures("with_and_without_sandbox")
 def test_a_frozen_agent_is_replaced(box):
     box.configure("runs.lease_ttl_s = 5")
-    # It is frozen after its first heartbeat.
-    box.agent(PIPELINE.replace("effect(f", '__import__("time").sleep(1 if n < 2 else 0); effect(f'))
+    # A launched agent's lease can expire only after its first heartbeat, so the agent first works for a whole term.
+    box.agent(PIPELINE.replace("effect(f", '__import__("time").sleep(2.5 if n < 2 else 0); effect(f'))
     box.start()
     box.reach("midway")
     frozen = box.agent_pid()
     os.killpg(frozen, signal.SIGSTOP)
     box.open("midway")
     assert box.json("wait", "r")["output"] == [0, 1, 4, 9]
-    assert not is_alive(frozen)
+    until(lambda: not is_alive(frozen))
 
 
 def test_a_killed_attached_run_is_interrupted_and_chidorictl_takes_it_over(box):

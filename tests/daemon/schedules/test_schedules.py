@@ -8,7 +8,7 @@ import pytest
 from support.box import kill, until
 
 EACH_SECOND = ("--cron", "* * * * * *")
-NEW_YEAR = ("--cron", "@yearly")
+LEAP_DAY = ("--cron", "0 0 29 2 *")
 
 
 def runs_of(box, name):
@@ -33,8 +33,8 @@ def test_each_tick_has_one_run_although_the_daemon_is_killed(box):
 def test_a_schedule_runs_its_stored_source_with_the_tick_and_can_be_replaced(shared_box, tmp_path):
     box = shared_box.with_project(tmp_path)
     box.agent('async def main(input): return ["first", input]')
-    add = ("schedule", "add", "stored", "agent.py", *NEW_YEAR, "--tz", "Asia/Tokyo", "-i", "n=1", "--tick-as", "day")
-    assert box.json(*add)["next_tick_at"].endswith("-12-31T15:00:00.000Z")
+    add = ("schedule", "add", "stored", "agent.py", *LEAP_DAY, "--tz", "Asia/Tokyo", "-i", "n=1", "--tick-as", "day")
+    assert box.json(*add)["next_tick_at"].endswith("-02-28T15:00:00.000Z")
     box.ctl(*add)
     box.edit("agent.py", '"first"', '"second"')
     word, input = box.json("schedule", "run", "stored")["output"]
@@ -67,7 +67,7 @@ def test_a_tick_waits_for_the_previous_run_or_replaces_it(shared_box):
 
 def test_a_schedules_runs_have_its_queue_key_and_priority(shared_box):
     place = "--queue", "default", "--key", "reports", "--priority", "-5"
-    shared_box.ctl("schedule", "add", "placed", "--agent", "nobody", *NEW_YEAR, *place)
+    shared_box.ctl("schedule", "add", "placed", "--agent", "nobody", *LEAP_DAY, *place)
     run = shared_box.json("schedule", "run", "placed", "--detach")
     assert (run["queue"], run["key"], run["priority"]) == ("default", "reports", -5)
     shared_box.ctl("schedule", "rm", "placed")
@@ -82,12 +82,12 @@ def test_a_schedule_that_could_never_start_a_run_is_refused(shared_box, tmp_path
         return box.error("schedule", "add", name, "agent.py", *flags, env={"SHOP_KEY": key})
 
     assert "'0 25 * * *' is not valid: bad hour" in refusal("--cron", "0 25 * * *")
-    assert "no time zone 'Paris'" in refusal(*NEW_YEAR, "--tz", "Paris")
-    assert "letters, digits" in refusal(*NEW_YEAR, name="a/b")
-    assert "nowhere" in refusal(*NEW_YEAR, "--model", "nowhere:model")
-    assert "there is no queue 'nightly'" in refusal(*NEW_YEAR, "--queue", "nightly")
-    assert "an object" in refusal(*NEW_YEAR, "--input", "[1]", "--tick-as", "day")
-    assert "pass it with --env" in refusal(*NEW_YEAR, "--env", "SHOP_KEY", "-i", f"key={key}")
+    assert "no time zone 'Paris'" in refusal(*LEAP_DAY, "--tz", "Paris")
+    assert "letters, digits" in refusal(*LEAP_DAY, name="a/b")
+    assert "nowhere" in refusal(*LEAP_DAY, "--model", "nowhere:model")
+    assert "there is no queue 'nightly'" in refusal(*LEAP_DAY, "--queue", "nightly")
+    assert "an object" in refusal(*LEAP_DAY, "--input", "[1]", "--tick-as", "day")
+    assert "pass it with --env" in refusal(*LEAP_DAY, "--env", "SHOP_KEY", "-i", f"key={key}")
     assert "bad" not in [each["name"] for each in box.lines("schedule", "ls")]
 
 
@@ -95,7 +95,7 @@ def test_a_schedule_that_could_never_start_a_run_is_refused(shared_box, tmp_path
 def test_a_restored_schedule_is_paused_and_no_value_of_env_is_stored(box):
     key = box.env["SHOP_KEY"] = "sk-live-4eC39HqLyjWDarjtT1zdp7dc"
     box.agent('async def main(): return len(os.environ["SHOP_KEY"])')
-    box.ctl("schedule", "add", "s", "agent.py", *NEW_YEAR, "--env", "SHOP_KEY")
+    box.ctl("schedule", "add", "s", "agent.py", *LEAP_DAY, "--env", "SHOP_KEY")
     box.ctl("backup", "copy")
     assert key.encode() not in (box.home / "store/data.mdb").read_bytes()
     box.ctl("daemon", "stop")

@@ -18,7 +18,7 @@ def test_a_paused_run_finishes_its_call_gives_up_its_process_and_outlasts_a_kill
             await chidori.step("second", lambda: effect("second"))
     """)
     box.start("--label", "team=a")
-    box.reach("midway")
+    box.reach_in_step("midway")
     box.ctl("run", "agent.py", "--id", "later", "--label", "team=a", "--after", "1h", "--detach")
     assert box.ctl("pause", "--label", "team=a").stdout == "paused r\npaused later\n"
     until(lambda: box.json("show", "r")["held_by"] == "pause")
@@ -73,7 +73,7 @@ def test_a_paused_branch_is_no_outcome_and_a_signal_does_not_end_a_pause(shared_
             return [outcome.output, (await chidori.wait_signal("go")).payload]
     """)
     box.ctl("run", "agent.py", "--id", "paused-family", "--detach")
-    box.reach("midway")
+    box.reach_in_step("midway", "paused-family")
     box.ctl("pause", "paused-family")
     box.open("midway")
     box.ctl("wait", "paused-family", code=4)
@@ -93,7 +93,7 @@ def test_a_paused_run_that_is_cancelled_cleans_up(shared_box, tmp_path):
                 await chidori.step("clean up", effect, "cleaned")
     """)
     box.ctl("run", "agent.py", "--id", "paused-cancelled", "--detach")
-    box.reach("midway")
+    box.reach_in_step("midway", "paused-cancelled")
     box.ctl("pause", "paused-cancelled")
     box.open("midway")
     box.ctl("wait", "paused-cancelled", code=4)
@@ -119,7 +119,7 @@ def test_an_actor_that_fails_during_a_pause_restarts_only_after_it(shared_box, t
             return (await actor.join()).status
     """)
     box.ctl("run", "agent.py", "--id", "restarting", "--detach")
-    box.reach("work")
+    box.reach_in_step("work", "restarting")
     box.ctl("pause", "restarting")
     box.open("work")
     actor = until(lambda: (found := box.json("show", "restarting-op1-actor"))["pid"] is None and found)

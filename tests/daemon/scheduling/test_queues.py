@@ -10,6 +10,7 @@ from support.provider import once_set, says
 
 CONFIG = """
     prices."openai:m" = { input = 0, output = 2e5 }  # A reply of five tokens costs a dollar.
+    runs.park_after_s = 3600  # `listen` then keeps its process, unless another run needs the slot.
     [queues.one]
     concurrency = 1
     [queues.family]
@@ -47,7 +48,7 @@ async def ask(name):
 async def listen(name):
     await note(name)
     while True:
-        await chidori.wait_signal("go", timeout=9)
+        await chidori.wait_signal("go", timeout=600)
 
 async def spend(name):
     return await chidori.prompt(name, model="openai:" + ("unlisted" if "unpriced" in name else "m"), max_tokens=5)
@@ -180,7 +181,7 @@ def test_an_idle_run_gives_up_its_slot_to_a_command_that_waits(service, tmp_path
 
 @pytest.mark.slow
 def test_an_idle_run_gives_up_its_room_on_a_full_worker(box):
-    box.configure("runs.park_after_s = 100")
+    box.configure("runs.park_after_s = 3600")
     box.ctl("daemon", "start")
     start_worker(box, room=1)
     queue(box, "listen", "idle")

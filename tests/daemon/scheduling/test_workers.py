@@ -11,7 +11,7 @@ from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from support.box import PRELUDE, kill, until
 
 WORKER = """
-import sys
+import signal, sys
 
 @chidori.tool
 async def charge(n):
@@ -19,6 +19,8 @@ async def charge(n):
     await asyncio.sleep(0.01)
 
 async def order(n):
+    while not os.path.exists("open-orders"):
+        await asyncio.sleep(0.01)
     await chidori.step("think", asyncio.sleep, 0.1)
     await charge(n)
     return os.getpid()
@@ -29,6 +31,8 @@ async def ask(input):
     return [sys.argv[1], await chidori.step("hold", gate, "step")]
 
 async def serve():
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGCONT, loop.call_later, 0.1, first_time, "thawed")
     async with Client() as client:
         await client.serve({"order": order, "ask": ask}, version=sys.argv[1], concurrency=4, drain=0.1)
 
@@ -43,7 +47,7 @@ def worker(box, version="1"):
 
 @pytest.mark.slow
 def test_three_workers_share_300_runs_while_one_is_killed_and_one_is_frozen(box):
-    box.configure("runs.lease_ttl_s = 2")
+    box.configure("runs.lease_ttl_s = 5")
     box.ctl("daemon", "start")
     killed, frozen, steady = workers = [worker(box) for _ in range(3)]
     with Client(box.daemon.address, box.token) as client, box.channel() as channel:
@@ -65,10 +69,15 @@ def test_three_workers_share_300_runs_while_one_is_killed_and_one_is_frozen(box)
 
         ids = [client.start("order", n, id=f"o{n}") for n in range(300)]
         until(lambda: {run.owner.pid for run in unfinished()} >= {each.pid for each in workers})
+        first_runs = {run.owner.pid: run.id for run in unfinished()}
+        box.open("orders")
+        assert [client.result(first_runs[each.pid]) for each in workers] == [each.pid for each in workers]
+        until(lambda: len(box.effects()) > 30)
         frozen.send_signal(signal.SIGSTOP)
         kill(killed.pid)
         until(lambda: frozen.pid not in {run.owner.pid for run in unfinished()})
         frozen.send_signal(signal.SIGCONT)
+        until((box.project / "thawed").exists)  # A tool that was frozen halfway has now had its effect.
         until(resolve_doubts, timeout=90)
         assert {client.result(run_id) for run_id in ids} >= {frozen.pid, steady.pid}
     assert Counter(box.effects()) == Counter(map(str, range(300)))

@@ -209,7 +209,8 @@ gate("end")
     )
     kill_at(box, r, "end")
     killed_at = time.monotonic()
-    assert box.json("wait", r, code=3)["divergence"]["seq"] == 2 and time.monotonic() - killed_at < 8
+    assert box.json("wait", r, code=3)["divergence"]["seq"] == 2
+    assert time.monotonic() - killed_at < 16  # A program that may still be at work gets twice the recorded time.
 
 
 def test_a_command_that_flips_and_leads_elsewhere_stops_with_a_diff_until_a_rule_covers_it(box, provider):

@@ -39,12 +39,12 @@ def test_a_run_that_branches_and_crashes_twice_is_one_trace_with_no_span_twice(b
     """)
     provider.will(fails(500, "cannot take the private plan", retry_after_ms=1), says("found"))
     box.start("--model", "m")
-    box.reach("first")
+    box.reach_in_step("first")
     until(lambda: collector.named("execute_tool research"))  # It is sent when it ends, and not with its run.
     collector.is_up = False
     box.kill_agent()
     box.open("first")
-    box.reach("second")
+    box.reach_in_step("second")
     pid = box.agent_pid()
     kill(box.daemon.pid)
     kill_tree(pid)

@@ -81,7 +81,7 @@ def test_a_worker_is_listed_with_its_agents_and_the_runs_that_it_holds(http, ser
 
 def test_schedules_are_paged_and_steered_and_look_as_on_the_command_line(http, shared_box):
     prefix = f"s{secrets.token_hex(4)}"
-    added = [shared_box.json("schedule", "add", prefix + n, "--agent", prefix, "--cron", "@yearly") for n in "12"]
+    added = [shared_box.json("schedule", "add", prefix + n, "--agent", prefix, "--cron", "0 0 29 2 *") for n in "12"]
     first = body_of(http.get("/v1/schedules", params={"page": prefix, "limit": 1}))
     second = body_of(http.get("/v1/schedules", params={"page": first["next_page"], "limit": 1}))
     assert first["schedules"] + second["schedules"] == added
