@@ -78,7 +78,7 @@ check-generated: stubs console
 	$(BIN)/buf breaking --against proto/released.binpb
 
 bench: .venv/.dev
-	missed=0; for each in compare step_profile scale lists polling bystander waiting streams upgrade gateway files conversation due_at_once run_view; do $(BIN)/python benchmarks/$$each.py || missed=1; done; \
+	missed=0; for each in compare ceiling step_profile scale lists polling bystander waiting streams upgrade gateway files conversation due_at_once run_view; do $(BIN)/python benchmarks/$$each.py || missed=1; done; \
 	$(MAKE) -s bench-postgres || missed=1; \
 	scripts/install-agents claude-code && PYTHONPATH=tests $(BIN)/python benchmarks/real_agent.py || missed=1; exit $$missed
 

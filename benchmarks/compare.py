@@ -87,7 +87,7 @@ def main() -> None:
     options = parser.parse_args()
     wanted = [SYSTEMS[0], *(each for each in SYSTEMS[1:] if options.against is None or each.name in options.against)]
     if absent := [system.name for system in wanted if not system.is_installed]:
-        print(f"left out: {', '.join(absent)}; benchmarks/install-peers installs them")
+        print(f"left out: {', '.join(absent)}; benchmarks/install-peers installs the peers")
     systems = [system for system in wanted if system.is_installed]
     medians = measure(systems, options.workloads, options.rounds)
     show(systems, medians)

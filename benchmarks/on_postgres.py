@@ -8,12 +8,12 @@ from functools import partial
 
 import databases
 import psycopg
+from ceiling import Meters, carry, event_loop_cpu_s, process_cpu_s
 from compare import measure, show
 from databases import Daemon
 from stack import Stack
 from systems import CHIDORID, SYSTEMS
 from targets import Targets
-from workloads import warm_up
 
 from chidori_client._net import channels
 from chidori_proto.discovery import OPERATOR_TOKEN_FILE, Announcement
@@ -21,7 +21,6 @@ from chidori_proto.v1.runs_pb2 import UploadRequest
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from support.postgres import Postgres
 
-WORKERS, RUNS, STEPS = 4, 64, 100
 FILES_MB = 200
 
 
@@ -50,28 +49,13 @@ def against_dbos(postgres: Postgres, rounds: int, targets: Targets) -> None:
             targets.at_least(limit, f"{figure} on PostgreSQL, times DBOS", row["chidorid"] / row["dbos"])
 
 
-def carry(postgres: Postgres, stack: Stack, active: Daemon, standby: Daemon) -> None:
-    """Have several workers make steps at once, and print the rate and what each step costs."""
-
-    def cpu_seconds() -> list[float]:
-        loop = next(each for each in active.process.threads() if each.id == active.process.pid)
-        whole = (sum(daemon.process.cpu_times()[:2]) for daemon in (active, standby))
-        return [loop.user_time + loop.system_time, *whole, databases.cpu_seconds(postgres)]
-
-    workers = []
-    for _ in range(WORKERS):
-        warm_up(stack, f"warm{len(workers)}")
-        workers.append(stack.worker)
-    before, started = cpu_seconds(), time.monotonic()
-    for number, stack.worker in enumerate(workers):
-        stack.submit(f"worker{number}", STEPS, runs=RUNS)
-    for stack.worker in workers:
-        stack.next("done")
-    steps, seconds = WORKERS * RUNS * STEPS, time.monotonic() - started
-    print(f"{steps / seconds:8.0f}  steps a second, from {WORKERS} workers with {RUNS} runs each, with a standby")
-    names = ("the active daemon's event loop", "the whole active daemon", "the standby", "PostgreSQL")
-    for name, earlier, later in zip(names, before, cpu_seconds(), strict=True):
-        print(f"{1e6 * (later - earlier) / steps:8.0f}  µs of CPU time for each step, in {name}")
+def meters_of(postgres: Postgres, active: Daemon, standby: Daemon) -> Meters:
+    return {
+        "the active daemon's event loop": partial(event_loop_cpu_s, active.process),
+        "the whole active daemon": partial(process_cpu_s, active.process),
+        "the standby": partial(process_cpu_s, standby.process),
+        "PostgreSQL": partial(databases.cpu_seconds, postgres),
+    }
 
 
 def copy(stack: Stack, active: Daemon, standby: Daemon) -> None:
@@ -88,7 +72,7 @@ def copy(stack: Stack, active: Daemon, standby: Daemon) -> None:
         [(rows, size)] = connection.execute("SELECT count(*), sum(length(value)) FROM chidori.rows")
     started = time.monotonic()
     new = Daemon(stack, "new", url).wait_until("serving")
-    seconds, cpu = time.monotonic() - started, sum(new.process.cpu_times()[:2])
+    seconds, cpu = time.monotonic() - started, process_cpu_s(new.process)
     print(f"{seconds:8.2f}  seconds ({cpu:.1f} of CPU) for a new daemon to copy {size / 1e6:.0f} MB in {rows:,} rows")
 
 
@@ -101,7 +85,7 @@ def main() -> None:
         with Stack(CHIDORID.worker) as stack:
             active = start_chidorid(postgres, stack)
             standby = Daemon(stack, "standby", stack.environ["BENCH_DATABASE_URL"]).wait_until("standing by")
-            carry(postgres, stack, active, standby)
+            carry(stack, meters_of(postgres, active, standby), "with a standby")
             copy(stack, active, standby)
     targets.exit()
 

@@ -1,11 +1,14 @@
 """The systems to compare. Each is started on loopback, with its telemetry off, and syncs every step to disk."""
 
 import os
+import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from stack import Stack, free_port, is_listening, until
@@ -13,7 +16,9 @@ from stack import Stack, free_port, is_listening, until
 from chidori_proto.discovery import Announcement
 
 _WORKERS = Path(__file__).resolve().parent / "workers"
-_PEERS = Path(__file__).resolve().parent.parent / ".tools" / "peers"
+_ROOT = _WORKERS.parent.parent
+_PEERS = _ROOT / ".tools" / "peers"
+_GO_WORKER = _ROOT / ".tools" / "on_go"
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,11 @@ class System:
     start_server: Callable[[Stack], None] = lambda stack: None
     is_peer: bool = False  # Another product, as opposed to chidorid or the floor.
     skips: tuple[str, ...] = ()  # The workloads that it does not run.
+    toolchain: str = ""  # The program that builds or runs its worker, if that must be on the path.
 
     @property
     def is_installed(self) -> bool:
-        return Path(str(self.worker[0])).exists()
+        return shutil.which(self.toolchain or str(self.worker[0])) is not None
 
     @contextmanager
     def started(self) -> Iterator[Stack]:
@@ -58,6 +64,27 @@ def own_daemon() -> Iterator[Stack]:
     with CHIDORID.started() as stack:
         os.environ["CHIDORI_HOME"] = stack.environ["CHIDORI_HOME"]
         yield stack
+
+
+def _start_for_typescript(stack: Stack) -> None:
+    """Make the stack's folder a project that has the SDK installed, as `npm link` would."""
+    sdk = _ROOT / "clients" / "typescript"
+    subprocess.run([sdk / "scripts" / "setup"], check=True)
+    (stack.folder / "node_modules").mkdir()
+    (stack.folder / "node_modules" / "chidori-client").symlink_to(sdk)
+    shutil.copy(_WORKERS / "on_typescript.mjs", stack.folder)
+    start_chidorid(stack)
+
+
+@cache
+def _build_go_worker() -> None:
+    command = ["go", "build", "-o", str(_GO_WORKER), str(_WORKERS / "on_go.go")]
+    subprocess.run(command, cwd=_ROOT / "clients" / "go", env=os.environ | {"CGO_ENABLED": "0"}, check=True)
+
+
+def _start_for_go(stack: Stack) -> None:
+    _build_go_worker()
+    start_chidorid(stack)
 
 
 def _start_floor(stack: Stack) -> None:
@@ -98,9 +125,12 @@ def _peer(name: str, start_server: Callable[[Stack], None] = lambda stack: None,
 
 
 CHIDORID = System("chidorid", [sys.executable, _WORKERS / "on_chidorid.py"], start_chidorid)
+GO = System("go", [_GO_WORKER], _start_for_go, skips=("w4", "w5"), toolchain="go")
 SYSTEMS = (
     CHIDORID,
     System("blocking", [*CHIDORID.worker, "blocking"], start_chidorid, skips=("w4", "w5")),
+    System("typescript", ["node", "on_typescript.mjs"], _start_for_typescript, skips=("w4", "w5"), toolchain="node"),
+    GO,
     System("floor", [sys.executable, _WORKERS / "on_floor.py"], _start_floor, skips=("w3", "w4", "w5")),
     _peer("dbos"),
     _peer("restate", _start_restate),
