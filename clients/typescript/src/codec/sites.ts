@@ -5,6 +5,7 @@ import { fileURLToPath } from "node:url";
 
 // After bundling, this is dist/, which holds all of the SDK's code.
 const SDK_FOLDER = fileURLToPath(new URL(".", import.meta.url));
+const KNOWN_STACKS = 500;
 const FRAME = /^\s+at (?:.*?\(|async )?((?:file:\/\/)?\/.*):(\d+):\d+\)?$/gm;
 
 /** Returns `path` relative to `root`, or undefined if it lies outside. */
@@ -15,6 +16,9 @@ export function inside(root: string, path: string): string | undefined {
 
 /** Picks the agent's own frames out of stack traces, skipping those of the SDK and of installed packages. */
 export class Sites {
+  /** The site of each recent stack. Most calls are made in loops, and searching a stack is slow. */
+  #known = new Map<string, string>();
+
   /** In a launched agent, `pinned` is the daemon's copy of the files under `root`. */
   constructor(
     readonly root: string,
@@ -23,7 +27,14 @@ export class Sites {
 
   /** Returns the place in the agent's code that led to this call, or "" if the stack has none. */
   here(): string {
-    return this.in(new Error().stack ?? "");
+    const stack = new Error().stack ?? "";
+    let site = this.#known.get(stack);
+    if (site === undefined) {
+      if (this.#known.size >= KNOWN_STACKS) this.#known.clear();
+      site = this.in(stack);
+      this.#known.set(stack, site);
+    }
+    return site;
   }
 
   /** Returns the innermost frame of a stack trace that is the agent's own, or "" if there is none. */

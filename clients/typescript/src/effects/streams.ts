@@ -32,7 +32,7 @@ export class Streamed<T> {
   }
 
   #issue(): OpenCall {
-    const call = this.caller.issue(this.message);
+    const call = this.caller.issue({ ...this.message, needsDeltas: true });
     const end = () => {
       this.#hasEnded = true;
       this.#wake();

@@ -43,6 +43,7 @@ function open(): Session {
   const link = new Link(daemon, new Channel(daemon.namedAddress, ""));
   const { CHIDORI_SOURCE_ROOT = process.cwd(), CHIDORI_PINNED_ROOT } = process.env;
   const opened = link.open(token ?? "", new Sites(CHIDORI_SOURCE_ROOT, CHIDORI_PINNED_ROOT), !hasMain);
+  opened.isLaunched = true;
   attachClock(opened);
   opened.onStop = (why) => {
     // Exit as if killed. The run continues in another process, so the agent's `finally` blocks must not run yet.
@@ -50,7 +51,7 @@ function open(): Session {
   };
   if (!hasMain && Activity.unowned) {
     opened.activity = Activity.unowned;
-    process.once("beforeExit", () => opened.hasUnconfirmedNotes && void link.endStream());
+    process.once("beforeExit", () => opened.hasUnconfirmedMessages && void link.endStream());
   }
   return opened;
 }

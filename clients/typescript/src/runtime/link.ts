@@ -16,6 +16,9 @@ const RETRY_MS = 50;
 const GIVE_UP_S = 60;
 const CLOSE_WAIT_MS = 2000;
 
+/** A message with the handle of its run. */
+type Addressed = { handle: bigint; body: Outgoing };
+
 /** One run on the stream. */
 interface Entry {
   /** The number that names the run in this stream's messages. */
@@ -35,6 +38,8 @@ export class Link {
   #entries = new Map<bigint, Entry>();
   #lastHandle = 0n;
   #stream?: Rpc<typeof SessionRequestSchema>;
+  /** What the sessions have sent in this turn of the event loop. */
+  #pending: Addressed[] = [];
   #isConnecting = false;
   #lostAt?: number;
 
@@ -72,6 +77,7 @@ export class Link {
 
   /** Ends the stream, and waits waitBriefly until the daemon has read all of it. */
   async endStream(): Promise<void> {
+    this.#flush();
     const stream = this.#stream;
     this.#stream = undefined;
     stream?.end();
@@ -85,19 +91,27 @@ export class Link {
     await this.endStream();
   }
 
+  /** Queues messages until the next turn, so that all runs share a frame. The daemon's cost is per frame. */
   #send(handle: bigint, bodies: Outgoing[]): void {
-    let messages: { handle: bigint; body: Outgoing }[] = [];
+    if (!this.#stream) return;
+    if (!this.#pending.length) outsideRuns(() => setImmediate(() => this.#flush()));
+    for (const body of bodies) this.#pending.push({ handle, body });
+  }
+
+  #flush(): void {
+    const pending = this.#pending.splice(0);
+    let messages: Addressed[] = [];
     let size = 0;
-    for (const [index, body] of bodies.entries()) {
-      const bytes = sizeOf(body);
+    for (const [index, message] of pending.entries()) {
+      const bytes = sizeOf(message.body);
       if (bytes > FRAME_BYTES) {
         // Announce a large frame first. The daemon then reads it only once it has the memory for it.
         this.#stream?.write({ messages, nextFrameBytes: BigInt(bytes) });
         messages = [];
       }
-      messages.push({ handle, body });
+      messages.push(message);
       size += bytes;
-      if (size < FRAME_BYTES && index < bodies.length - 1) continue;
+      if (size < FRAME_BYTES && index < pending.length - 1) continue;
       this.#stream?.write({ messages });
       [messages, size] = [[], 0];
     }
@@ -107,6 +121,7 @@ export class Link {
     if (entry.session.stopReason) return;
     entry.openedAt = monotonicMs();
     this.#send(entry.handle, entry.session.openingMessages());
+    this.#flush(); // A script may block the thread at once, and its run should be open meanwhile.
   }
 
   async #stayConnected(): Promise<void> {
@@ -120,6 +135,7 @@ export class Link {
       for (const entry of this.#entries.values()) this.#sendOpening(entry);
       await stream.ended;
       this.#stream = undefined;
+      this.#pending = [];
       this.#lostAt ??= monotonicMs();
       if (monotonicMs() - this.#lostAt > GIVE_UP_S * 1000) this.#giveUp();
       await delay(RETRY_MS, undefined, { ref: false });

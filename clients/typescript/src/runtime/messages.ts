@@ -11,6 +11,8 @@ export type Call = Partial<Omit<pb.Call, "$typeName">> & {
   function: string;
   /** This is not sent. It says which errors of a step or tool `retry` covers, if that is not all of them. */
   isRetried?: (error: unknown) => boolean;
+  /** This is not sent. It says that the caller reads the result as it streams. */
+  needsDeltas?: boolean;
 };
 
 /** The agent's output, or its failure. */

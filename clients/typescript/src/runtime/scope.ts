@@ -65,8 +65,10 @@ export class OpenCall {
   /** For a step or tool: its function, and the scope in which that runs. */
   fn?: CallFunction;
   inner?: Scope;
-  /** Set once the daemon has said that the function may run. It resolves when the function has ended. */
+  /** Set once the function may run. It resolves when the function has ended. */
   running?: Promise<void>;
+  /** What the function returned, which the daemon need not send back. */
+  keptResult?: Uint8Array;
   onDelta?: (delta: RawDelta) => void;
   /** Whether any delta has arrived on the present stream. */
   hasDeltas = false;

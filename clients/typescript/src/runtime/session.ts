@@ -6,14 +6,16 @@
  */
 
 import { setTimeout as delay } from "node:timers/promises";
+import { create } from "@bufbuild/protobuf";
 import { toFailure } from "../codec/failures.js";
 import type { Sites } from "../codec/sites.js";
 import { DEFAULT_LIMITS } from "../codec/values.js";
 import { Deferred } from "../deferred.js";
 import { fromClosed, InvalidCall, LeaseLost, Parked, RunStopped } from "../errors.js";
-import type * as pb from "../gen/chidori_proto/v1/host_call_pb.js";
+import * as pb from "../gen/chidori_proto/v1/host_call_pb.js";
 import { Activity, outsideRuns } from "./activity.js";
 import type { Call, Finish, Outgoing } from "./messages.js";
+import { PrefetchBatch } from "./prefetch.js";
 import { type CallFunction, OpenCall, Scope } from "./scope.js";
 import { unlessStuck } from "./stuck.js";
 
@@ -53,6 +55,8 @@ export class Session {
   finishMessage?: Outgoing;
   /** Whether the agent is a plain script, which has no `main` and ends with its process. */
   isScript = false;
+  /** Whether the daemon has launched this process for the run. */
+  isLaunched = false;
   /** Called before the agent learns that the run has stopped. */
   onStop?: (why: RunStopped) => void;
   /** Called before the agent is handed an outcome. */
@@ -69,6 +73,11 @@ export class Session {
   /** How many messages have arrived on the present stream. */
   #received = 0n;
   #receivedSeqs: number[] = [];
+  #prefetched = new PrefetchBatch();
+  /** Whether the latest outcome was a prefetched one, so that the daemon may not know how far the agent has come. */
+  #isAheadOfDaemon = false;
+  /** The daemon sets this while the run is paused. */
+  #mustAskFirst = false;
   /** The scopes that may still be replaying. While there are any, the daemon must be told when the agent blocks. */
   #replaying = new Set([this.root]);
   /** What the last `blocked` message said. */
@@ -85,7 +94,7 @@ export class Session {
 
   // Called on behalf of the agent.
 
-  /** Makes a call. For a step or tool, `fn` runs when the daemon says to proceed, which it does not on replay. */
+  /** Makes a call. For a step or tool, `fn` runs only if the call has no recorded outcome. */
   issue(scope: Scope, message: Call, fn?: CallFunction): OpenCall {
     if (this.stopReason) throw this.stopReason;
     if (scope.ended) {
@@ -96,6 +105,8 @@ export class Session {
       const limit = this.limits.openCalls.toLocaleString("en-US");
       throw new InvalidCall(`the run has ${limit} open calls, the limit (limits.open_calls); make them in batches`);
     }
+    const mayTake = !this.#calls.size && scope === this.root && !message.needsDeltas;
+    const entry = mayTake ? this.#prefetched.take(message) : undefined;
     const call = new OpenCall(scope, this.#numbered(scope, message));
     this.#calls.set(call.message.number, call);
     scope.calls.add(call);
@@ -104,8 +115,22 @@ export class Session {
       call.inner = new Scope(call.message.number, `${scope.seed}/${++scope.innerScopeCount}`);
       call.fn = fn;
     }
-    this.#send({ case: "call", value: call.message });
+    if (entry) {
+      this.#answerFromBatch(call, entry);
+    } else {
+      this.#prefetched.invalidate(call.message.number);
+      this.#send({ case: "call", value: call.message });
+    }
     return call;
+  }
+
+  /** The outcome waits its turn like any other, so the agent's code runs in the same order as without prefetch. */
+  #answerFromBatch({ message: { number } }: OpenCall, { seq, result, atMs }: pb.Recorded): void {
+    const outcome = create(pb.OutcomeSchema, { number, seq, result, atMs });
+    this.#onOutcomeReceived(outcome);
+    this.#isAheadOfDaemon = true;
+    this.#inbox.push({ case: "outcome", value: outcome });
+    this.#scheduleTurn();
   }
 
   /** The function of a call that the agent still waits for, other than a timer. */
@@ -150,7 +175,8 @@ export class Session {
   /** Gives up the lease, and leaves the run unfinished. */
   release(): void {
     if (this.stopReason) return;
-    this.transport.send([...this.#outbox, { case: "release", value: {} }]);
+    this.#enqueue({ case: "release", value: {} });
+    this.#flush();
     this.stop(new LeaseLost(`this process has let go of run ${this.openResponse?.runId ?? ""}`));
   }
 
@@ -176,8 +202,9 @@ export class Session {
     return [...this.#calls.values()].some((call) => call.isTool);
   }
 
-  get hasUnconfirmedNotes(): boolean {
-    return this.#notes.length > 0;
+  /** Whether the daemon may have yet to read some messages that get no answer. */
+  get hasUnconfirmedMessages(): boolean {
+    return this.#notes.length > 0 || this.#isAheadOfDaemon;
   }
 
   /** Returns the messages that open the run on a new stream, which repeat everything that the daemon may not have. */
@@ -193,9 +220,11 @@ export class Session {
       if (call.hasDeltas) this.#inbox.push({ case: "reset", value: call }); // The daemon starts each stream again.
       call.hasDeltas = false;
     }
+    this.#prefetched = new PrefetchBatch(unanswered.at(-1)?.message.number);
+    const received = ranges(this.#receivedSeqs); // These also say which prefetched outcomes have been taken.
     const calls = [...unanswered.map((call) => call.message), ...this.#notes];
     return [
-      { case: "open", value: { token: this.token, received: ranges(this.#receivedSeqs), script: this.isScript } },
+      { case: "open", value: { token: this.token, received, script: this.isScript, readAhead: true } },
       ...calls.sort((a, b) => Number(a.number - b.number)).map((value): Outgoing => ({ case: "call", value })),
       ...unanswered.reverse().flatMap((call) => call.followUps), // children before parents
       ...(this.finishMessage ? [this.finishMessage] : []),
@@ -207,6 +236,10 @@ export class Session {
     if (message.case === "closed") {
       this.stop(message.value);
       return;
+    }
+    if (message.case === "stretch") {
+      this.#prefetched.fill(message.value);
+      return; // An outcome always follows a prefetch batch.
     }
     if (message.case === "outcome") this.#onOutcomeReceived(message.value);
     if (message.case === "delta") {
@@ -284,6 +317,7 @@ export class Session {
     } else if (message.case === "reset") {
       message.value.onDelta?.({ kind: "reset", text: "" });
     } else if (message.case === "live") {
+      this.#mustAskFirst = message.value.askFirst;
       const scope = message.value.parent ? this.#calls.get(message.value.parent)?.inner : this.root;
       if (scope) this.#replaying.delete(scope);
     } else if (message.case === "outcome" || message.case === "delta" || message.case === "proceed") {
@@ -291,6 +325,7 @@ export class Session {
       if (!call) return;
       if (message.case === "outcome") {
         this.#forget(call);
+        if (message.value.asCompleted && call.keptResult) message.value.result = call.keptResult;
         this.onOutcome?.(message.value);
         call.outcome.resolve(message.value);
       } else if (message.case === "delta") {
@@ -302,6 +337,7 @@ export class Session {
   }
 
   #onOutcomeReceived({ number, seq }: pb.Outcome): void {
+    this.#isAheadOfDaemon = false;
     if (seq) this.#receivedSeqs.push(Number(seq));
     const call = this.#calls.get(number);
     if (call) call.answered = true;
@@ -313,6 +349,10 @@ export class Session {
     if (!this.#calls.size) this.#noCallIsOpen?.resolve();
     const wasIdle = this.#reported?.idle && this.#reported.received === this.#received;
     if (this.#replaying.size || wasIdle) this.#report(false);
+    if (this.#startEarly()) {
+      this.#scheduleTurn(); // A step that has ended by then shares a frame with its completion, and needs one sync.
+      return;
+    }
     this.#flush();
     this.transport.keepProcessAlive(this.#awaitsDaemon());
     this.#scheduleIdleCheck(QUIET_MS);
@@ -340,13 +380,29 @@ export class Session {
     if (this.root.ended && !this.#runningTools().length) return;
     if (last?.received === received && last.number === number && last.idle === idle) return;
     this.#reported = { received, number, idle };
-    this.#outbox.push({ case: "blocked", value: { received, idle } });
+    this.#enqueue({ case: "blocked", value: { received, idle } });
   }
 
   // Running the functions of steps and tools.
 
+  /**
+   * Starts a live step before the daemon has heard of it, if that is allowed. The step may block the thread, so its call
+   * must be all that waits to be sent.
+   */
+  #startEarly(): boolean {
+    // A launched agent's step can send a request to the gateway, and the daemon must know by then which step is running.
+    if (this.isLaunched || this.#mustAskFirst) return false;
+    const only = this.#outbox.length === 1 ? this.#outbox[0] : undefined;
+    const call = only?.case === "call" ? this.#calls.get(only.value.number ?? 0n) : undefined;
+    if (call?.message.function !== "step" || call.message.retry || call.running) return false;
+    if (this.#replaying.has(call.scope)) return false;
+    call.message.started = true;
+    this.#proceed(call, { attempt: 1, idempotencyKey: "" });
+    return true;
+  }
+
   /** Starts the attempt that the daemon asks for, unless it has started already. */
-  #proceed(call: OpenCall, { attempt, idempotencyKey }: pb.Proceed): void {
+  #proceed(call: OpenCall, { attempt, idempotencyKey }: Pick<pb.Proceed, "attempt" | "idempotencyKey">): void {
     if (!call.inner || call.cancelled || call.scope.ended || (call.running && attempt <= call.inner.attempt)) return;
     if (call.running) {
       // The attempt before has failed, and this one must share nothing with it.
@@ -370,7 +426,7 @@ export class Session {
     const { inner, fn, message } = call;
     if (!inner || !fn) return;
     inner.idempotencyKey = idempotencyKey;
-    this.#replaying.add(inner);
+    if (!message.started) this.#replaying.add(inner);
     // If this process was frozen, another may have taken the run over. Start nothing until the lease is confirmed.
     while (!this.transport.leaseIsFresh() && !this.stopReason) await delay(50);
     if (inner.ended || this.stopReason) return;
@@ -379,9 +435,10 @@ export class Session {
       (error) => this.#failureOf(call, error),
     );
     if (inner.ended) return;
+    if ("result" in outcome) call.keptResult = outcome.result;
     this.#sendFollowUp(call, {
       case: "completion",
-      value: { number: message.number, attempt: inner.attempt, ...outcome },
+      value: { number: message.number, attempt: inner.attempt, keepsResult: true, ...outcome },
     });
     this.#endScope(inner);
   }
@@ -423,8 +480,12 @@ export class Session {
 
   /** Queues a message until the agent blocks, so that all the calls of a `Promise.all` share one frame. */
   #send(message: Outgoing): void {
-    this.#outbox.push(message);
+    this.#enqueue(message);
     this.#scheduleTurn();
+  }
+
+  #enqueue(message: Outgoing): void {
+    this.#outbox.push(...this.#prefetched.reportTaken(), message);
   }
 
   #flush(): void {
