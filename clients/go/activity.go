@@ -18,24 +18,46 @@ import (
 // nothing else tells which run it belongs to.
 const scopeLabel = "chidori"
 
+// Only one goroutine at a time watches the scheduler, since two would each keep waiting for the other.
+var (
+	watchTurn = make(chan struct{}, 1)
+	quietAt   time.Time // when the process was last seen to be blocked; watchTurn guards it
+)
+
 // waitUntilBlocked waits until no other goroutine of the process can run, but no longer than limit.
 func waitUntilBlocked(limit time.Duration) {
+	asked := time.Now()
+	select {
+	case watchTurn <- struct{}{}:
+		defer func() { <-watchTurn }()
+	case <-time.After(limit):
+		return
+	}
 	samples := []metrics.Sample{
 		{Name: "/sched/goroutines/running:goroutines"},
 		{Name: "/sched/goroutines/runnable:goroutines"},
 	}
-	deadline := time.Now().Add(limit)
-	// The counts are approximate, so it takes three quiet samples in a row.
-	for attempts, quietSamples := 0, 0; quietSamples < 3 && time.Now().Before(deadline); attempts++ {
-		metrics.Read(samples)
-		if samples[0].Value.Uint64()+samples[1].Value.Uint64() <= 1 {
-			quietSamples++
-		} else if quietSamples = 0; attempts < 20 {
+	for attempts := 0; !quietAt.After(asked) && time.Since(asked) < limit; attempts++ {
+		switch now := time.Now(); {
+		case isQuiet(samples):
+			quietAt = now
+			return
+		case attempts < 20:
 			runtime.Gosched()
-		} else {
+		default:
 			time.Sleep(100 * time.Microsecond)
 		}
 	}
+}
+
+// isQuiet reports whether only the caller can run. The counts are approximate, so it takes three samples in a row.
+func isQuiet(samples []metrics.Sample) bool {
+	for range 3 {
+		if metrics.Read(samples); samples[0].Value.Uint64()+samples[1].Value.Uint64() > 1 {
+			return false
+		}
+	}
+	return true
 }
 
 // goroutineCounts caches the last goroutine profile, by label, for all the runs of the process.

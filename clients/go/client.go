@@ -15,6 +15,7 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,6 +42,9 @@ type Client struct {
 	hostCall pb.HostCallClient
 
 	hasAnswered, isClosed atomic.Bool
+
+	linking sync.Mutex
+	link    *link // the newest, which may have ended
 }
 
 // ClientOptions say which daemon to connect to. The zero value is usually right. Address may list several daemons that
@@ -206,6 +210,7 @@ func (c *Client) execute(ctx context.Context, main agent, id, token string) ([]b
 	var hasFinished bool
 	for ; token != ""; token = closeMessage.GetNextToken() { // Each ContinueWith brings the token of a further lease.
 		s := newSession(token, sites(folder))
+		s.isAttached = true
 		select {
 		case <-c.drive(ctx, s, main):
 		case <-time.After(returnTimeout):
@@ -231,13 +236,9 @@ func (c *Client) execute(ctx context.Context, main agent, id, token string) ([]b
 // drive connects a session and runs main in it. It returns when the session has closed or ctx has ended. The channel
 // that it returns is closed once main has returned too.
 func (c *Client) drive(ctx context.Context, s *session, main agent) <-chan struct{} {
-	linkCtx, disconnect := context.WithCancel(context.WithoutCancel(ctx))
-	defer disconnect()
-	disconnected, returned, runCtx := make(chan struct{}), make(chan struct{}), s.root.enter(ctx)
-	go func() {
-		defer close(disconnected)
-		c.stayConnected(linkCtx, s)
-	}()
+	returned, runCtx := make(chan struct{}), s.root.enter(ctx)
+	c.connect(s)
+	defer s.link.drop(s)
 	go func() {
 		defer close(returned)
 		select {
@@ -253,7 +254,7 @@ func (c *Client) drive(ctx context.Context, s *session, main agent) <-chan struc
 	case <-ctx.Done():
 		s.release()
 		select {
-		case <-disconnected:
+		case <-s.dropped:
 		case <-time.After(releaseTimeout):
 		}
 	}

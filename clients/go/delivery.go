@@ -45,6 +45,9 @@ func (s *session) receive(message *pb.DaemonMessage) {
 			s.info, s.root.seed = body.Opened, body.Opened.Seed
 			close(s.opened)
 		}
+	case *pb.DaemonMessage_Stretch:
+		s.prefetched.fill(body.Stretch)
+		return // An outcome always follows a prefetch batch.
 	case *pb.DaemonMessage_Outcome:
 		s.acknowledge(body.Outcome)
 	case *pb.DaemonMessage_Delta:
@@ -145,6 +148,8 @@ func (s *session) handOver(message *pb.DaemonMessage) {
 			c.forget()
 			if failure := body.Outcome.Failure; failure != nil {
 				c.end(nil, fromFailure(failure, body.Outcome.Seq))
+			} else if body.Outcome.AsCompleted {
+				c.end(c.keptResult, nil)
 			} else {
 				c.end(body.Outcome.Result, nil)
 			}
@@ -161,6 +166,7 @@ func (s *session) handOver(message *pb.DaemonMessage) {
 			}
 		}
 	case *pb.DaemonMessage_Live:
+		s.mustAskFirst = body.Live.AskFirst
 		if body.Live.Parent == 0 {
 			s.root.live = true
 		} else if c := s.calls[body.Live.Parent]; c != nil && c.inner != nil {
@@ -183,6 +189,7 @@ func (s *session) openCall(number uint64) *call {
 // if there is no need to check again until the session changes.
 func (s *session) reportIfBlocked(isQuiet bool) bool {
 	s.mu.Lock()
+	s.flush() // A step that started early is still running, so its call goes ahead of its completion.
 	since, waiters, mustReport := s.changedAt, s.waiters, s.reported.idle
 	var labels []string
 	for _, sc := range s.runningScopes() {
@@ -205,8 +212,8 @@ func (s *session) reportIfBlocked(isQuiet bool) bool {
 	now := blockedReport{s.received, s.lastNumber, idle}
 	if now != s.reported && (idle || mustReport) && s.stopped == nil && s.finish == nil {
 		s.reported = now
-		s.outbox = append(s.outbox, &pb.AgentMessage{Body: &pb.AgentMessage_Blocked{Blocked: &pb.Blocked{Received: s.received, Idle: idle}}})
-		wakeUp(s.outboxReady)
+		s.enqueue(&pb.AgentMessage{Body: &pb.AgentMessage_Blocked{Blocked: &pb.Blocked{Received: s.received, Idle: idle}}})
+		s.flush()
 	}
 	return idle || waiters == 0
 }

@@ -48,7 +48,9 @@ func (t Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := issue(request.Context(), "http", args, withRetry(t.Retry), func(c *call) { c.message.Idempotent = t.Idempotent })
+	c, err := issue(request.Context(), "http", args, withRetry(t.Retry), func(c *call) {
+		c.message.Idempotent, c.needsDeltas = t.Idempotent, t.Stream
+	})
 	if err != nil {
 		return nil, err
 	}

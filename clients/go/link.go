@@ -1,4 +1,4 @@
-// This file carries a session over a gRPC stream, reconnects when the stream breaks, and keeps the lease alive.
+// This file carries a client's sessions over one gRPC stream, reconnects when that breaks, and keeps the leases alive.
 
 package chidori
 
@@ -6,7 +6,10 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"runtime"
+	"runtime/pprof"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -21,40 +24,126 @@ const (
 	frameBytes     = 1 << 20 // A frame is closed once it is this full, and a larger message has a frame of its own.
 )
 
-// stayConnected carries a session on a stream of its own, and opens another whenever that breaks. It gives up after a
-// minute without a daemon.
-func (c *Client) stayConnected(ctx context.Context, s *session) {
+// A link carries sessions on one stream, so that their messages can share frames. It lasts until its last session has
+// left. A session's id is its handle on the stream.
+type link struct {
+	client     *Client
+	disconnect context.CancelFunc
+	hasPending chan struct{} // wakes the goroutine that writes to the stream
+
+	mu       sync.Mutex // guards the fields below; never take a session's lock while holding it
+	sessions map[uint64]*session
+	pending  []*session // those that have something to send
+}
+
+// connect puts a session on the client's link, and starts a link if there is none.
+func (c *Client) connect(s *session) {
+	c.linking.Lock()
+	defer c.linking.Unlock()
+	if c.link == nil || !c.link.add(s) {
+		ctx, disconnect := context.WithCancel(context.Background())
+		c.link = &link{client: c, disconnect: disconnect, hasPending: make(chan struct{}, 1), sessions: map[uint64]*session{s.id: s}}
+		s.link = c.link
+		go c.link.stayConnected(ctx)
+	}
+	s.link.markPending(s)
+}
+
+// add returns false if the link has ended.
+func (l *link) add(s *session) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.sessions) == 0 {
+		return false
+	}
+	s.link, l.sessions[s.id] = l, s
+	return true
+}
+
+// drop takes a session off the link, unless it has left already.
+func (l *link) drop(s *session) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.sessions[s.id] != nil {
+		delete(l.sessions, s.id)
+		close(s.dropped)
+	}
+	if len(l.sessions) == 0 {
+		l.disconnect()
+	}
+}
+
+func (l *link) markPending(sessions ...*session) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.pending = append(l.pending, sessions...)
+	wakeUp(l.hasPending)
+}
+
+func (l *link) takePending() (pending []*session) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	pending, l.pending = l.pending, nil
+	return pending
+}
+
+func (l *link) session(handle uint64) *session {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.sessions[handle]
+}
+
+func (l *link) allSessions() []*session {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Values(l.sessions))
+}
+
+// stayConnected opens another stream whenever one breaks. It gives up on a session after a minute without a daemon.
+func (l *link) stayConnected(ctx context.Context) {
+	pprof.SetGoroutineLabels(ctx) // A step may have started this link, whose goroutines must not count as that step's.
+	daemon := l.client.daemon
 	for heardAt := time.Now(); ; {
-		if c.runStream(ctx, s) {
+		if l.runStream(ctx) {
 			heardAt = time.Now()
 		}
-		s.mu.Lock()
-		// Only this process knows whether a started tool took effect, so it waits for the daemon however long it takes.
-		if time.Since(heardAt) > giveUpAfter && !s.hasStartedTool() {
-			s.stop(newError(ErrUnavailable, "no daemon at %s for a minute; the run goes on once it is resumed", c.daemon.address))
+		l.takePending()
+		for _, s := range l.allSessions() {
+			s.mu.Lock()
+			s.isOnStream = false
+			// Only this process knows whether a started tool took effect, so it waits for the daemon however long it
+			// takes.
+			if time.Since(heardAt) > giveUpAfter && !s.hasStartedTool() {
+				s.stop(newError(ErrUnavailable, "no daemon at %s for a minute; the run goes on once it is resumed", daemon.address))
+			}
+			if s.stopped != nil {
+				l.drop(s)
+			} else {
+				l.markPending(s)
+			}
+			s.mu.Unlock()
 		}
-		s.mu.Unlock()
 		select {
-		case <-s.closed:
+		case <-ctx.Done():
 			return
 		case <-time.After(retryDelay):
-			c.daemon.restartIfCrashed(ctx)
+			daemon.restartIfCrashed(ctx)
 		}
 	}
 }
 
-// runStream carries the session until it or the stream ends. It reports whether anything came from the daemon.
-func (c *Client) runStream(ctx context.Context, s *session) (heard bool) {
+// runStream carries the sessions until the link or the stream ends. It reports whether anything came from the daemon.
+func (l *link) runStream(ctx context.Context) (heard bool) {
 	ctx, disconnect := context.WithCancel(ctx)
 	defer disconnect()
-	stream, err := c.hostCall.Session(ctx)
-	if err != nil || !s.queueOpening() {
+	stream, err := l.client.hostCall.Session(ctx)
+	if err != nil {
 		return false
 	}
-	openedAt, written := time.Now(), make(chan struct{})
+	written := make(chan struct{})
 	go func() {
 		defer close(written)
-		s.write(ctx, stream)
+		l.write(ctx, stream)
 	}()
 	defer func() {
 		disconnect()
@@ -67,35 +156,58 @@ func (c *Client) runStream(ctx context.Context, s *session) (heard bool) {
 		}
 		heard = true
 		for _, message := range frame.Messages {
+			s := l.session(message.Handle)
+			if s == nil {
+				continue
+			}
 			if ttl := time.Duration(message.GetOpened().GetLeaseTtlMs()) * time.Millisecond; ttl > 0 {
-				s.renew(openedAt.Add(ttl))
-				go c.sendHeartbeats(ctx, s, ttl)
+				s.renewFromOpening(ttl)
+				go l.client.sendHeartbeats(ctx, s, ttl)
 			}
 			s.receive(message)
 			if message.GetClosed() != nil {
-				return true
+				l.drop(s)
 			}
 		}
 	}
 }
 
-func (s *session) write(ctx context.Context, stream pb.HostCall_SessionClient) {
+func (l *link) write(ctx context.Context, stream pb.HostCall_SessionClient) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-s.outboxReady:
+		case <-l.hasPending:
 		}
-		s.mu.Lock()
-		messages := s.outbox
-		s.outbox = nil
-		s.mu.Unlock()
+		runtime.Gosched() // Goroutines that are ready to run may add to this frame, and the daemon's cost is per frame.
+		var messages []*pb.AgentMessage
+		for _, s := range l.takePending() {
+			messages = append(messages, s.takeOutbox()...)
+		}
 		for _, frame := range framesOf(messages) {
 			if stream.Send(frame) != nil {
 				return // The reader notices a broken stream.
 			}
 		}
 	}
+}
+
+// takeOutbox returns what the session has to send. On a stream that is new to it, those are its opening messages.
+func (s *session) takeOutbox() (messages []*pb.AgentMessage) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.isOnStream {
+		if s.stopped != nil {
+			s.link.drop(s)
+			return nil
+		}
+		s.queueOpening()
+	}
+	messages, s.outbox = s.outbox, nil
+	for _, message := range messages {
+		message.Handle = s.id
+	}
+	return messages
 }
 
 // framesOf batches messages into frames. The frame before a large one announces it, so that the daemon reads it only
@@ -121,6 +233,8 @@ func (c *Client) sendHeartbeats(ctx context.Context, s *session, ttl time.Durati
 		select {
 		case <-ctx.Done():
 			return
+		case <-s.dropped:
+			return
 		case <-time.After(ttl / 3):
 		}
 		until := time.Now().Add(ttl)
@@ -139,14 +253,17 @@ func (s *session) renew(until time.Time) {
 	s.freshUntil = until
 }
 
-// queueOpening fills the outbox with the messages that open the run on a new stream, which repeat everything that the
-// daemon may not have. It returns false if the session has stopped.
-func (s *session) queueOpening() bool {
+func (s *session) renewFromOpening(ttl time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stopped != nil {
-		return false
-	}
+	s.freshUntil = s.openedAt.Add(ttl)
+}
+
+// queueOpening fills the outbox with the messages that open the run on a new stream, which repeat everything that the
+// daemon may not have. The caller holds the session's lock.
+func (s *session) queueOpening() {
+	s.isOnStream, s.openedAt = true, time.Now()
+	s.prefetched = prefetchBatch{} // The seqs in the request say which entries have been taken.
 	s.received, s.reported = 0, blockedReport{}
 	for _, sc := range s.runningScopes() {
 		sc.live = false
@@ -161,20 +278,19 @@ func (s *session) queueOpening() bool {
 		}
 		calls = append(calls, &pb.AgentMessage{Body: &pb.AgentMessage_Call{Call: c.message}})
 		followUps = append(followUps, c.followUps...)
+		s.prefetched.lastSentNumber = max(s.prefetched.lastSentNumber, number)
 		if c.hasDeltas { // The daemon starts each stream from the beginning.
 			reset := &pb.CallDelta{Number: number, Delta: &pb.Delta{Kind: "reset"}}
 			s.inbox, c.hasDeltas = append(s.inbox, &pb.DaemonMessage{Body: &pb.DaemonMessage_Delta{Delta: reset}}), false
 		}
 	}
 	slices.SortFunc(calls, func(a, b *pb.AgentMessage) int { return cmp.Compare(a.GetCall().Number, b.GetCall().Number) })
-	open := &pb.AgentMessage{Body: &pb.AgentMessage_Open{Open: &pb.OpenRequest{Token: s.token, Received: ranges(s.seqs)}}}
+	open := &pb.AgentMessage{Body: &pb.AgentMessage_Open{Open: &pb.OpenRequest{Token: s.token, Received: ranges(s.seqs), ReadAhead: true}}}
 	s.outbox = slices.Concat([]*pb.AgentMessage{open}, calls, followUps)
 	if s.finish != nil {
 		s.outbox = append(s.outbox, s.finish)
 	}
-	wakeUp(s.outboxReady)
 	s.notify()
-	return true
 }
 
 // ranges compresses a list of seqs into half-open ranges.

@@ -18,7 +18,9 @@ type call struct {
 	inner   *scope                                // the scope of fn, once that has started
 	onEnd   func(error)                           // for a call that no goroutine waits for; it runs under the session's lock
 
-	isRetried func(error) bool // which errors of fn the call's retry policy covers; nil for all
+	isRetried   func(error) bool // which errors of fn the call's retry policy covers; nil for all
+	needsDeltas bool             // the caller reads the result as it streams
+	keptResult  []byte           // what fn returned, which the daemon need not send back
 
 	followUps []*pb.AgentMessage // its completion and cancel, which a reconnect repeats until the outcome arrives
 	deltas    []*pb.Delta

@@ -213,7 +213,9 @@ func (o PromptOptions) turn(ctx context.Context, messages []Message, tools toolO
 		Stream       bool          `json:"stream,omitzero"`
 		Timeout      float64       `json:"timeout_s,omitzero"`
 		Messages     []Message     `json:"messages"`
-	}{o, tools.local, tools.mcp, o.Schema, answerSchema, o.OnDelta != nil, o.Timeout.Seconds(), messages})
+	}{o, tools.local, tools.mcp, o.Schema, answerSchema, o.OnDelta != nil, o.Timeout.Seconds(), messages}, func(c *call) {
+		c.needsDeltas = o.OnDelta != nil
+	})
 	if err != nil {
 		return nil, err
 	}

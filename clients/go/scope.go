@@ -3,6 +3,7 @@
 package chidori
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -85,17 +86,23 @@ func (s *session) runFunction(ctx context.Context, c *call, inner *scope) {
 		return
 	}
 	s.runRecovering(ctx, c.fn, func(result []byte, err error) {
-		completion := &pb.Completion{Number: c.message.Number, Attempt: inner.attempt, Result: result}
+		completion := &pb.Completion{Number: c.message.Number, Attempt: inner.attempt, Result: result, KeepsResult: !mayHaveSurrogate(result)}
 		if err != nil {
 			completion.Failure, completion.Permanent = toFailure(err), c.isRetried != nil && !c.isRetried(err)
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if !inner.ended {
+			c.keptResult = result
 			c.sendFollowUp(&pb.AgentMessage{Body: &pb.AgentMessage_Completion{Completion: completion}})
 			inner.end()
 		}
 	})
+}
+
+// mayHaveSurrogate reports whether JSON text may have half a surrogate pair, which the daemon does not record as it is.
+func mayHaveSurrogate(text []byte) bool {
+	return bytes.Contains(text, []byte(`\ud`)) || bytes.Contains(text, []byte(`\uD`))
 }
 
 // runRecovering runs the agent's code and always calls done, even after a panic or runtime.Goexit.

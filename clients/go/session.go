@@ -20,13 +20,15 @@ var sessionCount atomic.Uint64
 
 // A session is one run as its agent sees it. It keeps the open calls, and all that a reconnect must send again.
 type session struct {
-	id          uint64
-	token       string
-	sites       sites
-	opened      chan struct{}
-	closed      chan struct{}
-	changes     chan struct{} // wakes the goroutine that hands outcomes over
-	outboxReady chan struct{} // wakes the goroutine that writes to the stream
+	id         uint64
+	token      string
+	sites      sites
+	opened     chan struct{}
+	closed     chan struct{}
+	dropped    chan struct{} // closed once the session has left its link
+	changes    chan struct{} // wakes the goroutine that hands outcomes over
+	link       *link
+	isAttached bool // the daemon has not launched this process
 
 	info     *pb.OpenResponse // set once, before opened is closed
 	owedTurn time.Duration    // how long the receiver of the last outcome may run; only deliver uses it
@@ -45,7 +47,11 @@ type session struct {
 	openPatches  []uint64 // the numbers of the calls of Patched that may still be open
 	received     uint64   // how many messages have arrived on the present stream
 	seqs         []uint64 // of every outcome that has arrived
+	prefetched   prefetchBatch
 	reported     blockedReport
+	mustAskFirst bool // the run is paused, so no step may start early
+	isOnStream   bool // the run has been opened on the present stream
+	openedAt     time.Time
 	freshUntil   time.Time // when the lease may expire; zero if it never does
 	closeMessage *pb.Closed
 	stopped      error // why the run cannot continue here
@@ -54,14 +60,14 @@ type session struct {
 func newSession(token string, sites sites) *session {
 	s := &session{
 		id: sessionCount.Add(1), token: token, sites: sites, calls: map[uint64]*call{},
-		opened: make(chan struct{}), closed: make(chan struct{}),
-		changes: make(chan struct{}, 1), outboxReady: make(chan struct{}, 1),
+		opened: make(chan struct{}), closed: make(chan struct{}), dropped: make(chan struct{}),
+		changes: make(chan struct{}, 1),
 	}
 	s.root = s.newScope(0)
 	return s
 }
 
-// issue numbers a call and sends it.
+// issue numbers a call, and sends it unless its outcome was prefetched.
 func (s *session) issue(c *call) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -75,7 +81,7 @@ func (s *session) issue(c *call) error {
 	case len(s.calls) >= int(limit):
 		return newError(ErrInvalidCall, "the run has %d open calls, the limit (limits.open_calls); make them in batches", limit)
 	}
-	s.send(s.numbered(c.scope, c.message))
+	entry, message := s.takePrefetched(c), s.numbered(c.scope, c.message)
 	s.calls[c.message.Number], c.scope.calls[c.message.Number] = c, c
 	if c.message.Function == "patched" {
 		s.openPatches = append(s.openPatches, c.message.Number)
@@ -83,7 +89,39 @@ func (s *session) issue(c *call) error {
 	if c.fn != nil {
 		c.seed = c.scope.seedFor(c.message)
 	}
+	if entry != nil {
+		// The outcome waits its turn like any other, so the agent's goroutines run in the same order.
+		outcome := &pb.Outcome{Number: c.message.Number, Seq: entry.Seq, Result: entry.Result}
+		s.acknowledge(outcome)
+		s.inbox = append(s.inbox, &pb.DaemonMessage{Body: &pb.DaemonMessage_Outcome{Outcome: outcome}})
+		s.notify()
+		return nil
+	}
+	s.prefetched.invalidate(c.message.Number)
+	if c.message.Started = s.mayStartEarly(c); !c.message.Started {
+		s.send(message)
+		return nil
+	}
+	// The call goes in one frame with its completion, unless the step takes so long that deliver sends it first.
+	s.enqueue(message)
+	s.notify()
+	s.startAttempt(c, &pb.Proceed{})
+	c.inner.live = true
 	return nil
+}
+
+// takePrefetched returns the recorded outcome of a call that is about to be made, or nil.
+func (s *session) takePrefetched(c *call) *pb.Recorded {
+	if len(s.calls) > 0 || c.scope != s.root || c.needsDeltas {
+		return nil
+	}
+	return s.prefetched.take(c.message)
+}
+
+// mayStartEarly reports whether a call is a step that may start before the daemon has heard of it. A launched agent's
+// step may not: it can send a request to the gateway, and the daemon must know by then which step is running.
+func (s *session) mayStartEarly(c *call) bool {
+	return c.message.Function == "step" && c.message.Retry == nil && c.scope.live && s.isAttached && !s.mustAskFirst
 }
 
 // note sends a call that gets no outcome.
@@ -107,9 +145,24 @@ func (s *session) numbered(sc *scope, message *pb.Call) *pb.AgentMessage {
 
 func (s *session) send(message *pb.AgentMessage) {
 	if s.stopped == nil {
-		s.outbox = append(s.outbox, message)
-		wakeUp(s.outboxReady)
+		s.enqueue(message)
+		s.flush()
 		s.notify()
+	}
+}
+
+// enqueue adds a message to the outbox, after the news of any prefetched outcomes that were taken before it.
+func (s *session) enqueue(message *pb.AgentMessage) {
+	if taken := s.prefetched.reportTaken(); taken != nil {
+		s.outbox = append(s.outbox, taken)
+	}
+	s.outbox = append(s.outbox, message)
+}
+
+// flush has the link send the outbox.
+func (s *session) flush() {
+	if len(s.outbox) > 0 {
+		s.link.markPending(s)
 	}
 }
 

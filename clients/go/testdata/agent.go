@@ -30,6 +30,10 @@ func main() {
 		library(context.Background())
 		return
 	}
+	if len(os.Args) > 1 && os.Args[1] == "together" {
+		together(context.Background())
+		return
+	}
 	chidori.Main(func(ctx context.Context, in input) (any, error) { return agents[in.Do](ctx, in) })
 }
 
@@ -171,4 +175,36 @@ func library(ctx context.Context) {
 	_, conflict := chidori.Run(ctx, client, double, 1, options)
 	_, diverged := chidori.Replay(ctx, client, func(ctx context.Context, _ int) (time.Time, error) { return chidori.Now(ctx) }, "lib")
 	fmt.Println(left, resumed, replayed, runs, errors.Is(conflict, chidori.ErrConflict), errors.Is(diverged, chidori.ErrDiverged))
+}
+
+// together executes several runs on one client. One of them leaves while the rest wait, and then the daemon is killed.
+func together(ctx context.Context) {
+	client, err := chidori.Connect(ctx, chidori.ClientOptions{})
+	if err != nil {
+		panic(err)
+	}
+	defer client.Close()
+	var begun, ended sync.WaitGroup
+	proceed, outputs := make(chan struct{}), make([]int, 8)
+	square := func(ctx context.Context, n int) (int, error) {
+		n, _ = chidori.Step(ctx, "square", func(context.Context) (int, error) { return n * n, nil })
+		begun.Done()
+		<-proceed
+		return chidori.Step(ctx, "add", func(context.Context) (int, error) { return n + 1, nil })
+	}
+	begun.Add(len(outputs))
+	for n := range outputs {
+		ended.Go(func() { outputs[n], _ = chidori.Run(ctx, client, square, n, chidori.RunOptions{}) })
+	}
+	begun.Wait()
+	leaving, leave := context.WithCancel(ctx)
+	_, left := chidori.Run(leaving, client, func(ctx context.Context, _ int) (int, error) {
+		leave()
+		<-ctx.Done()
+		return 0, nil
+	}, 0, chidori.RunOptions{})
+	held, _ := chidori.Run(ctx, client, hold, input{}, chidori.RunOptions{})
+	close(proceed)
+	ended.Wait()
+	fmt.Println(left, held, outputs)
 }

@@ -212,6 +212,15 @@ def test_an_attached_run_starts_the_daemon_and_outlives_it(program, box):
 
 
 @needs_go
+def test_the_runs_of_one_client_share_a_stream_through_a_restart(program, box):
+    agent = box.spawn(program, "together")
+    box.reach("hold")
+    kill(box.daemon.pid)
+    box.open("hold")
+    assert box.finish(agent).stdout == "context canceled held [1 2 5 10 17 26 37 50]\n"
+
+
+@needs_go
 def test_a_client_leaves_resumes_and_replays_a_run(program, module):
     assert module.finish(module.spawn(program, "library")).stdout == "context canceled 42 42 1 true true\n"
 
