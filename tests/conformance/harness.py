@@ -89,8 +89,18 @@ class Harness:
             self._recordings[sdk, scenario.name] = self.new_run(sdk, scenario).launch().finish()
         return self._recordings[sdk, scenario.name]
 
-    def spawn(self, sdk, token):
+    def spawn(self, sdk, token, address=None):
         """Start the agent with the command that the daemon would use, but as a process that the daemon cannot kill."""
+        argv, env = self._command(sdk, address)
+        return self.box.spawn(*argv, env=env | {"CHIDORI_RUN_ID": token.partition(":")[0], "CHIDORI_RUN_TOKEN": token})
+
+    def spawn_attached(self, sdk, run, address):
+        """Start the agent with no lease, so that it starts the run by itself."""
+        argv, env = self._command(sdk, address)
+        flags = ("--id", run.id, "-i", f"folder={run.folder}")
+        return self.box.spawn(*argv, *flags, env=env | {"CHIDORI_TOKEN": self.box.token})
+
+    def _command(self, sdk, address):
         runners, home = Runners({}), Home(self.box.home)
         files, launch = self.agent(sdk)
         source = wire.source_in(files)
@@ -99,13 +109,11 @@ class Harness:
         command = runners.command(program.source, program.launch, pinned, home.cache, ())
         env = {
             **command.env,
-            "CHIDORI_ADDR": self.box.daemon.address,
-            "CHIDORI_RUN_ID": token.partition(":")[0],
-            "CHIDORI_RUN_TOKEN": token,
+            "CHIDORI_ADDR": address or self.box.daemon.address,
             "CHIDORI_SOURCE_ROOT": program.launch.source_root,
             "CHIDORI_PINNED_ROOT": str(pinned),
         }
-        return self.box.spawn(*command.argv, env=env)
+        return command.argv, env
 
     def close(self):
         self._channel.close()

@@ -131,6 +131,10 @@ func (in interpreter) perform(ctx context.Context, op operation, last any) (any,
 		return result, nil
 	case "all":
 		return in.all(ctx, op.Each)
+	case "timeout":
+		timed, cancel := chidori.WithTimeout(ctx, duration(op.Seconds))
+		defer cancel()
+		return body(timed)
 	case "step":
 		args, _ := build(op.Args, last).([]any)
 		if op.Retry != nil {

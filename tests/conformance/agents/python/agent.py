@@ -180,6 +180,9 @@ class Interpreter:
                     return caught(error, op.get("mentions"))
             case "all":
                 return await asyncio.gather(*map(self.block, op["each"]))
+            case "timeout":
+                async with chidori.timeout(op["seconds"]):
+                    return await self.block(op["do"])
             case "race":
                 return await self.race(op["each"])
             case "step":

@@ -87,6 +87,7 @@ const OPERATIONS: Record<string, (op: Op, last: unknown) => unknown> = {
       return "mentions" in op ? { error, mentions: message.includes(op.mentions) } : { error, message };
     }),
   all: (op) => Promise.all(op.each.map(block)),
+  timeout: (op) => chidori.timeout(op.seconds * 1000, () => block(op.do)),
   async race(op) {
     const running = new Map<number, Promise<number>>();
     for (const [index, each] of op.each.entries()) running.set(index, block(each).then(() => index));
