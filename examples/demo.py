@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -37,8 +36,17 @@ def prompts() -> list[dict]:
     return [record for record in query("trace", "demo") if record["function"] == "prompt"]
 
 
-def answered() -> int:
-    return sum(record["state"] == "completed" for record in prompts())
+def agent_partway() -> int | None:
+    """Wait until a few sections are reviewed, and return the agent's pid. Return None if the run stops earlier."""
+    pid, answered = None, 0
+    with subprocess.Popen([CHIDORICTL, "trace", "demo", "--follow", "--json"], stdout=subprocess.PIPE) as trace:
+        for record in map(json.loads, trace.stdout or ()):
+            pid = pid or query("show", "demo")[0]["pid"]
+            answered += (record["function"], record["state"]) == ("prompt", "completed")
+            if answered == KILL_AFTER_SECTIONS:
+                trace.kill()
+                return pid
+    return None
 
 
 def crash_demo(model: str) -> None:
@@ -47,18 +55,16 @@ def crash_demo(model: str) -> None:
         print("For a real review, set CHIDORI_MODEL and its provider's key (see docs/models.md).")
 
     say("1. Start an agent that reviews the Apache licence, one model call for each section.")
+    (daemon,) = query("daemon", "start")
     inputs = ("-i", "path=LICENSE", "-i", "pace=0.7")
     show("run", "examples/review/agent.py", "--id", "demo", "--model", model, *inputs, "--detach")
-    (daemon,) = query("daemon", "status")
-    while answered() < KILL_AFTER_SECTIONS and query("show", "demo")[0]["status"] != "failed":
-        time.sleep(0.05)
-    (run,) = query("show", "demo")
-    if not run["pid"]:  # The run has failed, so there is nothing to kill. This shows why, and stops the demo.
+    if not (pid := agent_partway()):  # There is nothing to kill. This shows why, and stops the demo.
         show("wait", "demo")
+        return
 
-    say(f"2. Partway through, kill -9 the daemon (pid {daemon['pid']}) and the agent (pid {run['pid']}).")
+    say(f"2. Partway through, kill -9 the daemon (pid {daemon['pid']}) and the agent (pid {pid}).")
     os.kill(daemon["pid"], signal.SIGKILL)
-    os.kill(run["pid"], signal.SIGKILL)
+    os.kill(pid, signal.SIGKILL)
 
     say("3. The next command starts the daemon again. The run replays what it recorded and goes on live.")
     show("wait", "demo", expect=4)  # Exit code 4 means that the run is paused.
