@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Some images set this. Each of pytest's workers would then compile every test and every plugin again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo setup test-quick test test-slow test-postgres test-fallback test-packaging test-agents test-console test-real-model lint check-generated bench bench-postgres chaos fuzz release-data stubs console
+.PHONY: demo setup test-quick test test-slow test-postgres test-fallback test-packaging test-agents test-console test-real-model lint check-generated bench bench-postgres chaos fuzz release-data stubs console dist
 
 demo: .venv/.runtime
 	@$(BIN)/python examples/demo.py
@@ -73,7 +73,8 @@ lint: .venv/.dev
 
 # proto/released.binpb is the protocol as last released. docs/development.md says when to renew it.
 check-generated: stubs console
-	@scripts/require-committed stubs proto clients/typescript/src/gen clients/go/chidoriv1 "*/capture-rules.mjs"
+	@scripts/require-committed stubs proto clients/typescript/src/gen clients/go/chidoriv1 "*/capture-rules.mjs" \
+		package.json "clients/typescript/package*.json" clients/go/release.go
 	@scripts/require-committed console console/src/api/schema.d.ts common/chidori_common/console/assets
 	$(BIN)/buf breaking --against proto/released.binpb
 
@@ -94,6 +95,10 @@ fuzz: .venv/.dev
 release-data: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m released.keep
 	$(BIN)/buf build --exclude-source-info -o proto/released.binpb
+
+dist: console
+	rm -rf dist
+	$(BIN)/python scripts/build-dist dist
 
 stubs: .venv/.dev
 	scripts/generate-stubs

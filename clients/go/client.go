@@ -291,8 +291,23 @@ func (c *Client) mayRetry(code codes.Code, tries int) bool {
 	return (code == codes.Unavailable || code == codes.Canceled) && !c.isClosed.Load() && tries < limit
 }
 
+// greet checks, once, that the daemon is not too old for this SDK.
+func (c *Client) greet(ctx context.Context) (err error) {
+	if !c.hasAnswered.Load() {
+		_, err = sendRetrying(ctx, c, c.hostCall.Hello, &pb.HelloRequest{Release: sdkVersion})
+	}
+	return err
+}
+
 // send makes a request, and retries it through a restart of the daemon or a failover. It must be safe to repeat.
 func send[Q, A any](ctx context.Context, c *Client, method func(context.Context, Q, ...grpc.CallOption) (*A, error), request Q) (*A, error) {
+	if err := c.greet(ctx); err != nil {
+		return nil, err
+	}
+	return sendRetrying(ctx, c, method, request)
+}
+
+func sendRetrying[Q, A any](ctx context.Context, c *Client, method func(context.Context, Q, ...grpc.CallOption) (*A, error), request Q) (*A, error) {
 	for try := 1; ; try++ {
 		authorized, token := ctx, c.daemon.currentToken()
 		if token != "" {
@@ -309,8 +324,10 @@ func send[Q, A any](ctx context.Context, c *Client, method func(context.Context,
 			return nil, context.Cause(ctx)
 		case token == "" && c.daemon.currentToken() != "": // The daemon has started since the token was looked for.
 		case len(reasons) > 0:
-			of := cmp.Or(kindsByReason[pb.Reason(pb.Reason_value[reasons[0]])], error(kind("chidori.Refused")))
+			of := cmp.Or(kindsByReason[pb.Reason(pb.Reason_value[reasons[0]])], errRefused)
 			return nil, newError(of, "%s", failure.Message())
+		case failure.Code() == codes.Unimplemented: // A daemon of release 0.1.0 answers the greeting so.
+			return nil, newError(errRefused, "the daemon at %s is too old for this client, of release %s; upgrade chidorid, then restart it: chidorictl daemon restart", c.daemon.address, sdkVersion)
 		case failure.Code() == codes.ResourceExhausted:
 			return nil, newError(ErrInvalidCall, "the request is over the daemon's limit (limits.value_bytes): %s", failure.Message())
 		case !c.mayRetry(failure.Code(), try):

@@ -51,6 +51,10 @@ func serveLaunched(main agent, token string) int {
 	if err != nil {
 		return printError(err, exitFailed)
 	}
+	// The session waits for a daemon that is lost.
+	if err := client.greet(ctx); err != nil && !errors.Is(err, ErrUnavailable) {
+		return printError(err, exitFailed)
+	}
 	root, _ := filepath.EvalSymlinks(os.Getenv("CHIDORI_PINNED_ROOT"))
 	s := newSession(token, sites(cmp.Or(root, ".")))
 	// Exit as if killed. The run continues in another process, so the agent's deferred calls must not run yet.

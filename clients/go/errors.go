@@ -47,6 +47,7 @@ var (
 	ErrDiverged     error = kind("chidori.Diverged")          // the agent's calls differ from the journal
 	ErrUnavailable  error = kind("chidori.DaemonUnavailable") // the daemon cannot be reached or started
 	errParked       error = kind("chidori.Parked")
+	errRefused      error = kind("chidori.Refused")
 )
 
 // A kind is an error's type in the journal, as a sentinel. Its Go name is recorded too, by identity, so it must stay.

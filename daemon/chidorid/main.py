@@ -6,11 +6,11 @@ import os
 import shutil
 import signal
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 from chidori_journal.errors import ChidoriError
 from chidori_proto.discovery import EXIT_HOME_LOCKED, default_home
+from chidori_proto.release import VERSION
 from chidorid.home import Home, HomeLocked
 from chidorid.restarting import start_anew
 
@@ -30,7 +30,7 @@ def main() -> None:
         "--scratch", action="store_true", help="for tests: stop when stdin closes, and delete its folder"
     )
     parser.add_argument("--check", action="store_true", help="only check the config, and exit with 1 if it is bad")
-    parser.add_argument("--version", action="version", version=version("chidorid"))
+    parser.add_argument("--version", action="version", version=VERSION)
     arguments = parser.parse_args()
     home, config_path = Home(arguments.home.absolute()), arguments.config
     try:

@@ -41,6 +41,10 @@ class TimedOut(ChidoriError):
     """What the caller waited for did not happen within the time that it gave."""
 
 
+class DaemonTooOld(ChidoriError):
+    """The client is of a later release than the daemon."""
+
+
 class SourceChanged(ChidoriError):
     """The agent's source differs from the one that the run was recorded with."""
 

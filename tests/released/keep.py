@@ -6,9 +6,9 @@ import shutil
 import sys
 import tarfile
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 
+from chidori_proto.release import VERSION
 from released import surface
 from support.box import Box, until
 
@@ -42,7 +42,7 @@ def record(box, python):
 
 
 def main():
-    folder = HERE / version("chidorid")
+    folder = HERE / VERSION
     folder.mkdir()  # What a release has kept is never replaced.
     with tempfile.TemporaryDirectory(prefix="release-") as root:
         box = Box(Path(root))

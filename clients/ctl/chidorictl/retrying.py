@@ -10,9 +10,10 @@ from typing import Any
 import grpc
 
 from chidori_client.errors import DaemonUnavailable
-from chidori_client.tooling import Daemon, is_daemon_lost
-from chidori_proto.v1.runs_pb2 import CompleteIdRequest
-from chidori_proto.v1.runs_pb2_grpc import RunsStub
+from chidori_client.tooling import Daemon, error_from_rpc, is_daemon_lost
+from chidori_proto.release import VERSION
+from chidori_proto.v1.host_call_pb2 import HelloRequest
+from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
 from chidorictl.views.output import say
 
 _LONGEST_OUTAGE_S = 20
@@ -39,7 +40,7 @@ class RetryingChannel:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self._channel = daemon.channel()
-        self._runs = RunsStub(self._channel)
+        self._hello = HostCallStub(self._channel).Hello
         self._answered_at = -math.inf
         self._has_explained = False
 
@@ -92,14 +93,14 @@ class RetryingChannel:
         while True:
             asked_at = time.monotonic()
             try:
-                self._runs.CompleteId(CompleteIdRequest(), timeout=_EXPLAIN_AFTER_S)
+                self._hello(HelloRequest(release=VERSION), timeout=_EXPLAIN_AFTER_S)
                 break
             except grpc.RpcError as error:
                 if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:  # A standby holds requests while none is active.
                     lost_at = math.inf
                     self._explain_wait()
-                elif not is_daemon_lost(error):  # A refusal is an answer too.
-                    break
+                elif not is_daemon_lost(error):  # The daemon is too old.
+                    raise error_from_rpc(error, address or str(self._daemon.home)) from None
                 elif time.monotonic() - (lost_at := min(lost_at, asked_at)) > patience_s:
                     if is_first:
                         raise

@@ -82,6 +82,8 @@ const (
 	Reason_REASON_NO_REPLY Reason = 30
 	// The request's own timeout has passed. DEADLINE_EXCEEDED.
 	Reason_REASON_TIMED_OUT Reason = 31
+	// The client is of a later release than the daemon, which must be upgraded. FAILED_PRECONDITION.
+	Reason_REASON_DAEMON_TOO_OLD Reason = 80
 )
 
 // Enum value maps for Reason.
@@ -106,6 +108,7 @@ var (
 		20: "REASON_BUSY",
 		30: "REASON_NO_REPLY",
 		31: "REASON_TIMED_OUT",
+		80: "REASON_DAEMON_TOO_OLD",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":     0,
@@ -127,6 +130,7 @@ var (
 		"REASON_BUSY":            20,
 		"REASON_NO_REPLY":        30,
 		"REASON_TIMED_OUT":       31,
+		"REASON_DAEMON_TOO_OLD":  80,
 	}
 )
 
@@ -1109,7 +1113,7 @@ const file_chidori_proto_v1_common_proto_rawDesc = "" +
 	"\tRewording\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
-	"\x04diff\x18\x03 \x01(\tR\x04diff*\xab\x03\n" +
+	"\x04diff\x18\x03 \x01(\tR\x04diff*\xc6\x03\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eREASON_INVALID\x10\x01\x12\x14\n" +
@@ -1130,7 +1134,8 @@ const file_chidori_proto_v1_common_proto_rawDesc = "" +
 	"\x10REASON_CONTINUED\x10F\x12\x0f\n" +
 	"\vREASON_BUSY\x10\x14\x12\x13\n" +
 	"\x0fREASON_NO_REPLY\x10\x1e\x12\x14\n" +
-	"\x10REASON_TIMED_OUT\x10\x1f*O\n" +
+	"\x10REASON_TIMED_OUT\x10\x1f\x12\x19\n" +
+	"\x15REASON_DAEMON_TOO_OLD\x10P*O\n" +
 	"\bFileKind\x12\x19\n" +
 	"\x15FILE_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eFILE_KIND_LINK\x10\x01\x12\x14\n" +

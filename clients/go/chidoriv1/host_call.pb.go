@@ -23,6 +23,96 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type HelloRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The release that the client comes from, or whose protocol it was written for, such as `0.2.0`. Required.
+	Release       string `protobuf:"bytes,1,opt,name=release,proto3" json:"release,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HelloRequest) Reset() {
+	*x = HelloRequest{}
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HelloRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HelloRequest) ProtoMessage() {}
+
+func (x *HelloRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HelloRequest.ProtoReflect.Descriptor instead.
+func (*HelloRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *HelloRequest) GetRelease() string {
+	if x != nil {
+		return x.Release
+	}
+	return ""
+}
+
+type HelloResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The daemon's release.
+	Release       string `protobuf:"bytes,1,opt,name=release,proto3" json:"release,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HelloResponse) Reset() {
+	*x = HelloResponse{}
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HelloResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HelloResponse) ProtoMessage() {}
+
+func (x *HelloResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HelloResponse.ProtoReflect.Descriptor instead.
+func (*HelloResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *HelloResponse) GetRelease() string {
+	if x != nil {
+		return x.Release
+	}
+	return ""
+}
+
 // A frame from the agent. Messages are batched into frames because gRPC's cost is per frame.
 type SessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -38,7 +128,7 @@ type SessionRequest struct {
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[0]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -50,7 +140,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[0]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -63,7 +153,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{0}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *SessionRequest) GetMessages() []*AgentMessage {
@@ -91,7 +181,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[1]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -103,7 +193,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[1]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -116,7 +206,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{1}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SessionResponse) GetMessages() []*DaemonMessage {
@@ -148,7 +238,7 @@ type AgentMessage struct {
 
 func (x *AgentMessage) Reset() {
 	*x = AgentMessage{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[2]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -160,7 +250,7 @@ func (x *AgentMessage) String() string {
 func (*AgentMessage) ProtoMessage() {}
 
 func (x *AgentMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[2]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -173,7 +263,7 @@ func (x *AgentMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentMessage.ProtoReflect.Descriptor instead.
 func (*AgentMessage) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{2}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *AgentMessage) GetHandle() uint64 {
@@ -335,7 +425,7 @@ type DaemonMessage struct {
 
 func (x *DaemonMessage) Reset() {
 	*x = DaemonMessage{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[3]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -347,7 +437,7 @@ func (x *DaemonMessage) String() string {
 func (*DaemonMessage) ProtoMessage() {}
 
 func (x *DaemonMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[3]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -360,7 +450,7 @@ func (x *DaemonMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DaemonMessage.ProtoReflect.Descriptor instead.
 func (*DaemonMessage) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{3}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DaemonMessage) GetHandle() uint64 {
@@ -505,7 +595,7 @@ type OpenRequest struct {
 
 func (x *OpenRequest) Reset() {
 	*x = OpenRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[4]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -517,7 +607,7 @@ func (x *OpenRequest) String() string {
 func (*OpenRequest) ProtoMessage() {}
 
 func (x *OpenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[4]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -530,7 +620,7 @@ func (x *OpenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenRequest.ProtoReflect.Descriptor instead.
 func (*OpenRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{4}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *OpenRequest) GetToken() string {
@@ -586,7 +676,7 @@ type OpenResponse struct {
 
 func (x *OpenResponse) Reset() {
 	*x = OpenResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -598,7 +688,7 @@ func (x *OpenResponse) String() string {
 func (*OpenResponse) ProtoMessage() {}
 
 func (x *OpenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -611,7 +701,7 @@ func (x *OpenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenResponse.ProtoReflect.Descriptor instead.
 func (*OpenResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{5}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *OpenResponse) GetRunId() string {
@@ -678,7 +768,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -690,7 +780,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -703,7 +793,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{6}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Limits) GetValueBytes() uint32 {
@@ -765,7 +855,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -777,7 +867,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -790,7 +880,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{7}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Call) GetNumber() uint64 {
@@ -891,7 +981,7 @@ type RetryPolicy struct {
 
 func (x *RetryPolicy) Reset() {
 	*x = RetryPolicy{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -903,7 +993,7 @@ func (x *RetryPolicy) String() string {
 func (*RetryPolicy) ProtoMessage() {}
 
 func (x *RetryPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -916,7 +1006,7 @@ func (x *RetryPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryPolicy.ProtoReflect.Descriptor instead.
 func (*RetryPolicy) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{8}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RetryPolicy) GetAttempts() int64 {
@@ -985,7 +1075,7 @@ type Completion struct {
 
 func (x *Completion) Reset() {
 	*x = Completion{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -997,7 +1087,7 @@ func (x *Completion) String() string {
 func (*Completion) ProtoMessage() {}
 
 func (x *Completion) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1010,7 +1100,7 @@ func (x *Completion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Completion.ProtoReflect.Descriptor instead.
 func (*Completion) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{9}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Completion) GetNumber() uint64 {
@@ -1066,7 +1156,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1078,7 +1168,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1091,7 +1181,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{10}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Cancel) GetNumber() uint64 {
@@ -1117,7 +1207,7 @@ type Blocked struct {
 
 func (x *Blocked) Reset() {
 	*x = Blocked{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1219,7 @@ func (x *Blocked) String() string {
 func (*Blocked) ProtoMessage() {}
 
 func (x *Blocked) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1232,7 @@ func (x *Blocked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blocked.ProtoReflect.Descriptor instead.
 func (*Blocked) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{11}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Blocked) GetReceived() uint64 {
@@ -1174,7 +1264,7 @@ type Finish struct {
 
 func (x *Finish) Reset() {
 	*x = Finish{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1186,7 +1276,7 @@ func (x *Finish) String() string {
 func (*Finish) ProtoMessage() {}
 
 func (x *Finish) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1199,7 +1289,7 @@ func (x *Finish) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finish.ProtoReflect.Descriptor instead.
 func (*Finish) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{12}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Finish) GetOutput() []byte {
@@ -1232,7 +1322,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1244,7 +1334,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1257,7 +1347,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{13}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{15}
 }
 
 // Tells the agent to run the function of a step or tool. Ignore it if this attempt has already started.
@@ -1276,7 +1366,7 @@ type Proceed struct {
 
 func (x *Proceed) Reset() {
 	*x = Proceed{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1288,7 +1378,7 @@ func (x *Proceed) String() string {
 func (*Proceed) ProtoMessage() {}
 
 func (x *Proceed) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1301,7 +1391,7 @@ func (x *Proceed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proceed.ProtoReflect.Descriptor instead.
 func (*Proceed) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{14}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Proceed) GetNumber() uint64 {
@@ -1352,7 +1442,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1364,7 +1454,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1377,7 +1467,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{15}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Outcome) GetNumber() uint64 {
@@ -1441,7 +1531,7 @@ type CallDelta struct {
 
 func (x *CallDelta) Reset() {
 	*x = CallDelta{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1453,7 +1543,7 @@ func (x *CallDelta) String() string {
 func (*CallDelta) ProtoMessage() {}
 
 func (x *CallDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1466,7 +1556,7 @@ func (x *CallDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallDelta.ProtoReflect.Descriptor instead.
 func (*CallDelta) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{16}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CallDelta) GetNumber() uint64 {
@@ -1497,7 +1587,7 @@ type Live struct {
 
 func (x *Live) Reset() {
 	*x = Live{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1509,7 +1599,7 @@ func (x *Live) String() string {
 func (*Live) ProtoMessage() {}
 
 func (x *Live) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1522,7 +1612,7 @@ func (x *Live) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live.ProtoReflect.Descriptor instead.
 func (*Live) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{17}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Live) GetParent() uint64 {
@@ -1557,7 +1647,7 @@ type Stretch struct {
 
 func (x *Stretch) Reset() {
 	*x = Stretch{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1569,7 +1659,7 @@ func (x *Stretch) String() string {
 func (*Stretch) ProtoMessage() {}
 
 func (x *Stretch) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1582,7 +1672,7 @@ func (x *Stretch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stretch.ProtoReflect.Descriptor instead.
 func (*Stretch) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{18}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Stretch) GetAfterNumber() uint64 {
@@ -1620,7 +1710,7 @@ type Recorded struct {
 
 func (x *Recorded) Reset() {
 	*x = Recorded{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1632,7 +1722,7 @@ func (x *Recorded) String() string {
 func (*Recorded) ProtoMessage() {}
 
 func (x *Recorded) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1645,7 +1735,7 @@ func (x *Recorded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recorded.ProtoReflect.Descriptor instead.
 func (*Recorded) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{19}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Recorded) GetSeq() uint64 {
@@ -1702,7 +1792,7 @@ type Taken struct {
 
 func (x *Taken) Reset() {
 	*x = Taken{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1714,7 +1804,7 @@ func (x *Taken) String() string {
 func (*Taken) ProtoMessage() {}
 
 func (x *Taken) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1727,7 +1817,7 @@ func (x *Taken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Taken.ProtoReflect.Descriptor instead.
 func (*Taken) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Taken) GetCount() uint32 {
@@ -1758,7 +1848,7 @@ type Closed struct {
 
 func (x *Closed) Reset() {
 	*x = Closed{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1770,7 +1860,7 @@ func (x *Closed) String() string {
 func (*Closed) ProtoMessage() {}
 
 func (x *Closed) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1783,7 +1873,7 @@ func (x *Closed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Closed.ProtoReflect.Descriptor instead.
 func (*Closed) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Closed) GetReason() Reason {
@@ -1842,7 +1932,7 @@ type CallRequest struct {
 
 func (x *CallRequest) Reset() {
 	*x = CallRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1854,7 +1944,7 @@ func (x *CallRequest) String() string {
 func (*CallRequest) ProtoMessage() {}
 
 func (x *CallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1867,7 +1957,7 @@ func (x *CallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallRequest.ProtoReflect.Descriptor instead.
 func (*CallRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CallRequest) GetToken() string {
@@ -1904,7 +1994,7 @@ type CallResponse struct {
 
 func (x *CallResponse) Reset() {
 	*x = CallResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1916,7 +2006,7 @@ func (x *CallResponse) String() string {
 func (*CallResponse) ProtoMessage() {}
 
 func (x *CallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1929,7 +2019,7 @@ func (x *CallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallResponse.ProtoReflect.Descriptor instead.
 func (*CallResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CallResponse) GetAnswer() isCallResponse_Answer {
@@ -1988,7 +2078,7 @@ type CompleteRequest struct {
 
 func (x *CompleteRequest) Reset() {
 	*x = CompleteRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2000,7 +2090,7 @@ func (x *CompleteRequest) String() string {
 func (*CompleteRequest) ProtoMessage() {}
 
 func (x *CompleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2013,7 +2103,7 @@ func (x *CompleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteRequest.ProtoReflect.Descriptor instead.
 func (*CompleteRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CompleteRequest) GetToken() string {
@@ -2049,7 +2139,7 @@ type CompleteResponse struct {
 
 func (x *CompleteResponse) Reset() {
 	*x = CompleteResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2061,7 +2151,7 @@ func (x *CompleteResponse) String() string {
 func (*CompleteResponse) ProtoMessage() {}
 
 func (x *CompleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2074,7 +2164,7 @@ func (x *CompleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteResponse.ProtoReflect.Descriptor instead.
 func (*CompleteResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CompleteResponse) GetOutcome() *Outcome {
@@ -2101,7 +2191,7 @@ type HeartbeatRequest struct {
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2113,7 +2203,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2126,7 +2216,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{26}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *HeartbeatRequest) GetTokens() []string {
@@ -2146,7 +2236,7 @@ type HeartbeatResponse struct {
 
 func (x *HeartbeatResponse) Reset() {
 	*x = HeartbeatResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2158,7 +2248,7 @@ func (x *HeartbeatResponse) String() string {
 func (*HeartbeatResponse) ProtoMessage() {}
 
 func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2171,7 +2261,7 @@ func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
 func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{27}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *HeartbeatResponse) GetLost() []string {
@@ -2192,7 +2282,7 @@ type FinishRequest struct {
 
 func (x *FinishRequest) Reset() {
 	*x = FinishRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2204,7 +2294,7 @@ func (x *FinishRequest) String() string {
 func (*FinishRequest) ProtoMessage() {}
 
 func (x *FinishRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2217,7 +2307,7 @@ func (x *FinishRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishRequest.ProtoReflect.Descriptor instead.
 func (*FinishRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{28}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *FinishRequest) GetToken() string {
@@ -2242,7 +2332,7 @@ type FinishResponse struct {
 
 func (x *FinishResponse) Reset() {
 	*x = FinishResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2254,7 +2344,7 @@ func (x *FinishResponse) String() string {
 func (*FinishResponse) ProtoMessage() {}
 
 func (x *FinishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2267,7 +2357,7 @@ func (x *FinishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishResponse.ProtoReflect.Descriptor instead.
 func (*FinishResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{29}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{31}
 }
 
 var File_chidori_proto_v1_host_call_proto protoreflect.FileDescriptor
@@ -2275,7 +2365,11 @@ var File_chidori_proto_v1_host_call_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\n" +
 	" chidori_proto/v1/host_call.proto\x12\n" +
-	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"p\n" +
+	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"(\n" +
+	"\fHelloRequest\x12\x18\n" +
+	"\arelease\x18\x01 \x01(\tR\arelease\")\n" +
+	"\rHelloResponse\x12\x18\n" +
+	"\arelease\x18\x01 \x01(\tR\arelease\"p\n" +
 	"\x0eSessionRequest\x124\n" +
 	"\bmessages\x18\x01 \x03(\v2\x18.chidori.v1.AgentMessageR\bmessages\x12(\n" +
 	"\x10next_frame_bytes\x18\x02 \x01(\x04R\x0enextFrameBytes\"H\n" +
@@ -2438,8 +2532,9 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\rFinishRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12*\n" +
 	"\x06finish\x18\x02 \x01(\v2\x12.chidori.v1.FinishR\x06finish\"\x10\n" +
-	"\x0eFinishResponse2\x9a\x03\n" +
-	"\bHostCall\x12F\n" +
+	"\x0eFinishResponse2\xd8\x03\n" +
+	"\bHostCall\x12<\n" +
+	"\x05Hello\x12\x18.chidori.v1.HelloRequest\x1a\x19.chidori.v1.HelloResponse\x12F\n" +
 	"\aSession\x12\x1a.chidori.v1.SessionRequest\x1a\x1b.chidori.v1.SessionResponse(\x010\x01\x129\n" +
 	"\x04Open\x12\x17.chidori.v1.OpenRequest\x1a\x18.chidori.v1.OpenResponse\x129\n" +
 	"\x04Call\x12\x17.chidori.v1.CallRequest\x1a\x18.chidori.v1.CallResponse\x12E\n" +
@@ -2459,98 +2554,102 @@ func file_chidori_proto_v1_host_call_proto_rawDescGZIP() []byte {
 	return file_chidori_proto_v1_host_call_proto_rawDescData
 }
 
-var file_chidori_proto_v1_host_call_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_chidori_proto_v1_host_call_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_chidori_proto_v1_host_call_proto_goTypes = []any{
-	(*SessionRequest)(nil),    // 0: chidori.v1.SessionRequest
-	(*SessionResponse)(nil),   // 1: chidori.v1.SessionResponse
-	(*AgentMessage)(nil),      // 2: chidori.v1.AgentMessage
-	(*DaemonMessage)(nil),     // 3: chidori.v1.DaemonMessage
-	(*OpenRequest)(nil),       // 4: chidori.v1.OpenRequest
-	(*OpenResponse)(nil),      // 5: chidori.v1.OpenResponse
-	(*Limits)(nil),            // 6: chidori.v1.Limits
-	(*Call)(nil),              // 7: chidori.v1.Call
-	(*RetryPolicy)(nil),       // 8: chidori.v1.RetryPolicy
-	(*Completion)(nil),        // 9: chidori.v1.Completion
-	(*Cancel)(nil),            // 10: chidori.v1.Cancel
-	(*Blocked)(nil),           // 11: chidori.v1.Blocked
-	(*Finish)(nil),            // 12: chidori.v1.Finish
-	(*Release)(nil),           // 13: chidori.v1.Release
-	(*Proceed)(nil),           // 14: chidori.v1.Proceed
-	(*Outcome)(nil),           // 15: chidori.v1.Outcome
-	(*CallDelta)(nil),         // 16: chidori.v1.CallDelta
-	(*Live)(nil),              // 17: chidori.v1.Live
-	(*Stretch)(nil),           // 18: chidori.v1.Stretch
-	(*Recorded)(nil),          // 19: chidori.v1.Recorded
-	(*Taken)(nil),             // 20: chidori.v1.Taken
-	(*Closed)(nil),            // 21: chidori.v1.Closed
-	(*CallRequest)(nil),       // 22: chidori.v1.CallRequest
-	(*CallResponse)(nil),      // 23: chidori.v1.CallResponse
-	(*CompleteRequest)(nil),   // 24: chidori.v1.CompleteRequest
-	(*CompleteResponse)(nil),  // 25: chidori.v1.CompleteResponse
-	(*HeartbeatRequest)(nil),  // 26: chidori.v1.HeartbeatRequest
-	(*HeartbeatResponse)(nil), // 27: chidori.v1.HeartbeatResponse
-	(*FinishRequest)(nil),     // 28: chidori.v1.FinishRequest
-	(*FinishResponse)(nil),    // 29: chidori.v1.FinishResponse
-	nil,                       // 30: chidori.v1.Call.SourcesEntry
-	(*SeqRange)(nil),          // 31: chidori.v1.SeqRange
-	(*Failure)(nil),           // 32: chidori.v1.Failure
-	(*Delta)(nil),             // 33: chidori.v1.Delta
-	(Reason)(0),               // 34: chidori.v1.Reason
-	(*Divergence)(nil),        // 35: chidori.v1.Divergence
-	(*Source)(nil),            // 36: chidori.v1.Source
+	(*HelloRequest)(nil),      // 0: chidori.v1.HelloRequest
+	(*HelloResponse)(nil),     // 1: chidori.v1.HelloResponse
+	(*SessionRequest)(nil),    // 2: chidori.v1.SessionRequest
+	(*SessionResponse)(nil),   // 3: chidori.v1.SessionResponse
+	(*AgentMessage)(nil),      // 4: chidori.v1.AgentMessage
+	(*DaemonMessage)(nil),     // 5: chidori.v1.DaemonMessage
+	(*OpenRequest)(nil),       // 6: chidori.v1.OpenRequest
+	(*OpenResponse)(nil),      // 7: chidori.v1.OpenResponse
+	(*Limits)(nil),            // 8: chidori.v1.Limits
+	(*Call)(nil),              // 9: chidori.v1.Call
+	(*RetryPolicy)(nil),       // 10: chidori.v1.RetryPolicy
+	(*Completion)(nil),        // 11: chidori.v1.Completion
+	(*Cancel)(nil),            // 12: chidori.v1.Cancel
+	(*Blocked)(nil),           // 13: chidori.v1.Blocked
+	(*Finish)(nil),            // 14: chidori.v1.Finish
+	(*Release)(nil),           // 15: chidori.v1.Release
+	(*Proceed)(nil),           // 16: chidori.v1.Proceed
+	(*Outcome)(nil),           // 17: chidori.v1.Outcome
+	(*CallDelta)(nil),         // 18: chidori.v1.CallDelta
+	(*Live)(nil),              // 19: chidori.v1.Live
+	(*Stretch)(nil),           // 20: chidori.v1.Stretch
+	(*Recorded)(nil),          // 21: chidori.v1.Recorded
+	(*Taken)(nil),             // 22: chidori.v1.Taken
+	(*Closed)(nil),            // 23: chidori.v1.Closed
+	(*CallRequest)(nil),       // 24: chidori.v1.CallRequest
+	(*CallResponse)(nil),      // 25: chidori.v1.CallResponse
+	(*CompleteRequest)(nil),   // 26: chidori.v1.CompleteRequest
+	(*CompleteResponse)(nil),  // 27: chidori.v1.CompleteResponse
+	(*HeartbeatRequest)(nil),  // 28: chidori.v1.HeartbeatRequest
+	(*HeartbeatResponse)(nil), // 29: chidori.v1.HeartbeatResponse
+	(*FinishRequest)(nil),     // 30: chidori.v1.FinishRequest
+	(*FinishResponse)(nil),    // 31: chidori.v1.FinishResponse
+	nil,                       // 32: chidori.v1.Call.SourcesEntry
+	(*SeqRange)(nil),          // 33: chidori.v1.SeqRange
+	(*Failure)(nil),           // 34: chidori.v1.Failure
+	(*Delta)(nil),             // 35: chidori.v1.Delta
+	(Reason)(0),               // 36: chidori.v1.Reason
+	(*Divergence)(nil),        // 37: chidori.v1.Divergence
+	(*Source)(nil),            // 38: chidori.v1.Source
 }
 var file_chidori_proto_v1_host_call_proto_depIdxs = []int32{
-	2,  // 0: chidori.v1.SessionRequest.messages:type_name -> chidori.v1.AgentMessage
-	3,  // 1: chidori.v1.SessionResponse.messages:type_name -> chidori.v1.DaemonMessage
-	4,  // 2: chidori.v1.AgentMessage.open:type_name -> chidori.v1.OpenRequest
-	7,  // 3: chidori.v1.AgentMessage.call:type_name -> chidori.v1.Call
-	9,  // 4: chidori.v1.AgentMessage.completion:type_name -> chidori.v1.Completion
-	10, // 5: chidori.v1.AgentMessage.cancel:type_name -> chidori.v1.Cancel
-	11, // 6: chidori.v1.AgentMessage.blocked:type_name -> chidori.v1.Blocked
-	12, // 7: chidori.v1.AgentMessage.finish:type_name -> chidori.v1.Finish
-	13, // 8: chidori.v1.AgentMessage.release:type_name -> chidori.v1.Release
-	20, // 9: chidori.v1.AgentMessage.taken:type_name -> chidori.v1.Taken
-	5,  // 10: chidori.v1.DaemonMessage.opened:type_name -> chidori.v1.OpenResponse
-	14, // 11: chidori.v1.DaemonMessage.proceed:type_name -> chidori.v1.Proceed
-	15, // 12: chidori.v1.DaemonMessage.outcome:type_name -> chidori.v1.Outcome
-	16, // 13: chidori.v1.DaemonMessage.delta:type_name -> chidori.v1.CallDelta
-	17, // 14: chidori.v1.DaemonMessage.live:type_name -> chidori.v1.Live
-	21, // 15: chidori.v1.DaemonMessage.closed:type_name -> chidori.v1.Closed
-	18, // 16: chidori.v1.DaemonMessage.stretch:type_name -> chidori.v1.Stretch
-	31, // 17: chidori.v1.OpenRequest.received:type_name -> chidori.v1.SeqRange
-	6,  // 18: chidori.v1.OpenResponse.limits:type_name -> chidori.v1.Limits
-	30, // 19: chidori.v1.Call.sources:type_name -> chidori.v1.Call.SourcesEntry
-	8,  // 20: chidori.v1.Call.retry:type_name -> chidori.v1.RetryPolicy
-	32, // 21: chidori.v1.Completion.failure:type_name -> chidori.v1.Failure
-	32, // 22: chidori.v1.Finish.failure:type_name -> chidori.v1.Failure
-	32, // 23: chidori.v1.Outcome.failure:type_name -> chidori.v1.Failure
-	33, // 24: chidori.v1.CallDelta.delta:type_name -> chidori.v1.Delta
-	19, // 25: chidori.v1.Stretch.entries:type_name -> chidori.v1.Recorded
-	34, // 26: chidori.v1.Closed.reason:type_name -> chidori.v1.Reason
-	35, // 27: chidori.v1.Closed.divergence:type_name -> chidori.v1.Divergence
-	32, // 28: chidori.v1.Closed.failure:type_name -> chidori.v1.Failure
-	7,  // 29: chidori.v1.CallRequest.call:type_name -> chidori.v1.Call
-	14, // 30: chidori.v1.CallResponse.proceed:type_name -> chidori.v1.Proceed
-	15, // 31: chidori.v1.CallResponse.outcome:type_name -> chidori.v1.Outcome
-	9,  // 32: chidori.v1.CompleteRequest.completion:type_name -> chidori.v1.Completion
-	15, // 33: chidori.v1.CompleteResponse.outcome:type_name -> chidori.v1.Outcome
-	14, // 34: chidori.v1.CompleteResponse.proceed:type_name -> chidori.v1.Proceed
-	12, // 35: chidori.v1.FinishRequest.finish:type_name -> chidori.v1.Finish
-	36, // 36: chidori.v1.Call.SourcesEntry.value:type_name -> chidori.v1.Source
-	0,  // 37: chidori.v1.HostCall.Session:input_type -> chidori.v1.SessionRequest
-	4,  // 38: chidori.v1.HostCall.Open:input_type -> chidori.v1.OpenRequest
-	22, // 39: chidori.v1.HostCall.Call:input_type -> chidori.v1.CallRequest
-	24, // 40: chidori.v1.HostCall.Complete:input_type -> chidori.v1.CompleteRequest
-	26, // 41: chidori.v1.HostCall.Heartbeat:input_type -> chidori.v1.HeartbeatRequest
-	28, // 42: chidori.v1.HostCall.Finish:input_type -> chidori.v1.FinishRequest
-	1,  // 43: chidori.v1.HostCall.Session:output_type -> chidori.v1.SessionResponse
-	5,  // 44: chidori.v1.HostCall.Open:output_type -> chidori.v1.OpenResponse
-	23, // 45: chidori.v1.HostCall.Call:output_type -> chidori.v1.CallResponse
-	25, // 46: chidori.v1.HostCall.Complete:output_type -> chidori.v1.CompleteResponse
-	27, // 47: chidori.v1.HostCall.Heartbeat:output_type -> chidori.v1.HeartbeatResponse
-	29, // 48: chidori.v1.HostCall.Finish:output_type -> chidori.v1.FinishResponse
-	43, // [43:49] is the sub-list for method output_type
-	37, // [37:43] is the sub-list for method input_type
+	4,  // 0: chidori.v1.SessionRequest.messages:type_name -> chidori.v1.AgentMessage
+	5,  // 1: chidori.v1.SessionResponse.messages:type_name -> chidori.v1.DaemonMessage
+	6,  // 2: chidori.v1.AgentMessage.open:type_name -> chidori.v1.OpenRequest
+	9,  // 3: chidori.v1.AgentMessage.call:type_name -> chidori.v1.Call
+	11, // 4: chidori.v1.AgentMessage.completion:type_name -> chidori.v1.Completion
+	12, // 5: chidori.v1.AgentMessage.cancel:type_name -> chidori.v1.Cancel
+	13, // 6: chidori.v1.AgentMessage.blocked:type_name -> chidori.v1.Blocked
+	14, // 7: chidori.v1.AgentMessage.finish:type_name -> chidori.v1.Finish
+	15, // 8: chidori.v1.AgentMessage.release:type_name -> chidori.v1.Release
+	22, // 9: chidori.v1.AgentMessage.taken:type_name -> chidori.v1.Taken
+	7,  // 10: chidori.v1.DaemonMessage.opened:type_name -> chidori.v1.OpenResponse
+	16, // 11: chidori.v1.DaemonMessage.proceed:type_name -> chidori.v1.Proceed
+	17, // 12: chidori.v1.DaemonMessage.outcome:type_name -> chidori.v1.Outcome
+	18, // 13: chidori.v1.DaemonMessage.delta:type_name -> chidori.v1.CallDelta
+	19, // 14: chidori.v1.DaemonMessage.live:type_name -> chidori.v1.Live
+	23, // 15: chidori.v1.DaemonMessage.closed:type_name -> chidori.v1.Closed
+	20, // 16: chidori.v1.DaemonMessage.stretch:type_name -> chidori.v1.Stretch
+	33, // 17: chidori.v1.OpenRequest.received:type_name -> chidori.v1.SeqRange
+	8,  // 18: chidori.v1.OpenResponse.limits:type_name -> chidori.v1.Limits
+	32, // 19: chidori.v1.Call.sources:type_name -> chidori.v1.Call.SourcesEntry
+	10, // 20: chidori.v1.Call.retry:type_name -> chidori.v1.RetryPolicy
+	34, // 21: chidori.v1.Completion.failure:type_name -> chidori.v1.Failure
+	34, // 22: chidori.v1.Finish.failure:type_name -> chidori.v1.Failure
+	34, // 23: chidori.v1.Outcome.failure:type_name -> chidori.v1.Failure
+	35, // 24: chidori.v1.CallDelta.delta:type_name -> chidori.v1.Delta
+	21, // 25: chidori.v1.Stretch.entries:type_name -> chidori.v1.Recorded
+	36, // 26: chidori.v1.Closed.reason:type_name -> chidori.v1.Reason
+	37, // 27: chidori.v1.Closed.divergence:type_name -> chidori.v1.Divergence
+	34, // 28: chidori.v1.Closed.failure:type_name -> chidori.v1.Failure
+	9,  // 29: chidori.v1.CallRequest.call:type_name -> chidori.v1.Call
+	16, // 30: chidori.v1.CallResponse.proceed:type_name -> chidori.v1.Proceed
+	17, // 31: chidori.v1.CallResponse.outcome:type_name -> chidori.v1.Outcome
+	11, // 32: chidori.v1.CompleteRequest.completion:type_name -> chidori.v1.Completion
+	17, // 33: chidori.v1.CompleteResponse.outcome:type_name -> chidori.v1.Outcome
+	16, // 34: chidori.v1.CompleteResponse.proceed:type_name -> chidori.v1.Proceed
+	14, // 35: chidori.v1.FinishRequest.finish:type_name -> chidori.v1.Finish
+	38, // 36: chidori.v1.Call.SourcesEntry.value:type_name -> chidori.v1.Source
+	0,  // 37: chidori.v1.HostCall.Hello:input_type -> chidori.v1.HelloRequest
+	2,  // 38: chidori.v1.HostCall.Session:input_type -> chidori.v1.SessionRequest
+	6,  // 39: chidori.v1.HostCall.Open:input_type -> chidori.v1.OpenRequest
+	24, // 40: chidori.v1.HostCall.Call:input_type -> chidori.v1.CallRequest
+	26, // 41: chidori.v1.HostCall.Complete:input_type -> chidori.v1.CompleteRequest
+	28, // 42: chidori.v1.HostCall.Heartbeat:input_type -> chidori.v1.HeartbeatRequest
+	30, // 43: chidori.v1.HostCall.Finish:input_type -> chidori.v1.FinishRequest
+	1,  // 44: chidori.v1.HostCall.Hello:output_type -> chidori.v1.HelloResponse
+	3,  // 45: chidori.v1.HostCall.Session:output_type -> chidori.v1.SessionResponse
+	7,  // 46: chidori.v1.HostCall.Open:output_type -> chidori.v1.OpenResponse
+	25, // 47: chidori.v1.HostCall.Call:output_type -> chidori.v1.CallResponse
+	27, // 48: chidori.v1.HostCall.Complete:output_type -> chidori.v1.CompleteResponse
+	29, // 49: chidori.v1.HostCall.Heartbeat:output_type -> chidori.v1.HeartbeatResponse
+	31, // 50: chidori.v1.HostCall.Finish:output_type -> chidori.v1.FinishResponse
+	44, // [44:51] is the sub-list for method output_type
+	37, // [37:44] is the sub-list for method input_type
 	37, // [37:37] is the sub-list for extension type_name
 	37, // [37:37] is the sub-list for extension extendee
 	0,  // [0:37] is the sub-list for field type_name
@@ -2562,7 +2661,7 @@ func file_chidori_proto_v1_host_call_proto_init() {
 		return
 	}
 	file_chidori_proto_v1_common_proto_init()
-	file_chidori_proto_v1_host_call_proto_msgTypes[2].OneofWrappers = []any{
+	file_chidori_proto_v1_host_call_proto_msgTypes[4].OneofWrappers = []any{
 		(*AgentMessage_Open)(nil),
 		(*AgentMessage_Call)(nil),
 		(*AgentMessage_Completion)(nil),
@@ -2572,7 +2671,7 @@ func file_chidori_proto_v1_host_call_proto_init() {
 		(*AgentMessage_Release)(nil),
 		(*AgentMessage_Taken)(nil),
 	}
-	file_chidori_proto_v1_host_call_proto_msgTypes[3].OneofWrappers = []any{
+	file_chidori_proto_v1_host_call_proto_msgTypes[5].OneofWrappers = []any{
 		(*DaemonMessage_Opened)(nil),
 		(*DaemonMessage_Proceed)(nil),
 		(*DaemonMessage_Outcome)(nil),
@@ -2581,8 +2680,8 @@ func file_chidori_proto_v1_host_call_proto_init() {
 		(*DaemonMessage_Closed)(nil),
 		(*DaemonMessage_Stretch)(nil),
 	}
-	file_chidori_proto_v1_host_call_proto_msgTypes[8].OneofWrappers = []any{}
-	file_chidori_proto_v1_host_call_proto_msgTypes[23].OneofWrappers = []any{
+	file_chidori_proto_v1_host_call_proto_msgTypes[10].OneofWrappers = []any{}
+	file_chidori_proto_v1_host_call_proto_msgTypes[25].OneofWrappers = []any{
 		(*CallResponse_Proceed)(nil),
 		(*CallResponse_Outcome)(nil),
 	}
@@ -2592,7 +2691,7 @@ func file_chidori_proto_v1_host_call_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_host_call_proto_rawDesc), len(file_chidori_proto_v1_host_call_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   31,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,7 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
+	HostCall_Hello_FullMethodName     = "/chidori.v1.HostCall/Hello"
 	HostCall_Session_FullMethodName   = "/chidori.v1.HostCall/Session"
 	HostCall_Open_FullMethodName      = "/chidori.v1.HostCall/Open"
 	HostCall_Call_FullMethodName      = "/chidori.v1.HostCall/Call"
@@ -40,6 +41,10 @@ const (
 // SDKs use `Session`. The unary methods follow the same rules, and are enough for an agent that makes one call at a
 // time: `Open`, then `Call` for each effect (followed by `Complete`, if the answer is `Proceed`), then `Finish`.
 type HostCallClient interface {
+	// Asks whether this daemon can serve a client of some release, and needs no token. A daemon ignores the fields that
+	// it does not know, so ask before the first request of a connection. A daemon that is too old fails this with
+	// REASON_DAEMON_TOO_OLD, or with UNIMPLEMENTED if it is of release 0.1.0.
+	Hello(ctx context.Context, in *HelloRequest, opts ...grpc.CallOption) (*HelloResponse, error)
 	// Carries the messages of any number of runs. The first frame must open a run. If the stream breaks, open each run
 	// again on a new one, and resend the calls that have no outcome yet.
 	Session(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SessionRequest, SessionResponse], error)
@@ -62,6 +67,16 @@ type hostCallClient struct {
 
 func NewHostCallClient(cc grpc.ClientConnInterface) HostCallClient {
 	return &hostCallClient{cc}
+}
+
+func (c *hostCallClient) Hello(ctx context.Context, in *HelloRequest, opts ...grpc.CallOption) (*HelloResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(HelloResponse)
+	err := c.cc.Invoke(ctx, HostCall_Hello_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
 }
 
 func (c *hostCallClient) Session(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SessionRequest, SessionResponse], error) {
@@ -138,6 +153,10 @@ func (c *hostCallClient) Finish(ctx context.Context, in *FinishRequest, opts ...
 // SDKs use `Session`. The unary methods follow the same rules, and are enough for an agent that makes one call at a
 // time: `Open`, then `Call` for each effect (followed by `Complete`, if the answer is `Proceed`), then `Finish`.
 type HostCallServer interface {
+	// Asks whether this daemon can serve a client of some release, and needs no token. A daemon ignores the fields that
+	// it does not know, so ask before the first request of a connection. A daemon that is too old fails this with
+	// REASON_DAEMON_TOO_OLD, or with UNIMPLEMENTED if it is of release 0.1.0.
+	Hello(context.Context, *HelloRequest) (*HelloResponse, error)
 	// Carries the messages of any number of runs. The first frame must open a run. If the stream breaks, open each run
 	// again on a new one, and resend the calls that have no outcome yet.
 	Session(grpc.BidiStreamingServer[SessionRequest, SessionResponse]) error
@@ -162,6 +181,9 @@ type HostCallServer interface {
 // pointer dereference when methods are called.
 type UnimplementedHostCallServer struct{}
 
+func (UnimplementedHostCallServer) Hello(context.Context, *HelloRequest) (*HelloResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Hello not implemented")
+}
 func (UnimplementedHostCallServer) Session(grpc.BidiStreamingServer[SessionRequest, SessionResponse]) error {
 	return status.Error(codes.Unimplemented, "method Session not implemented")
 }
@@ -199,6 +221,24 @@ func RegisterHostCallServer(s grpc.ServiceRegistrar, srv HostCallServer) {
 		t.testEmbeddedByValue()
 	}
 	s.RegisterService(&HostCall_ServiceDesc, srv)
+}
+
+func _HostCall_Hello_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HelloRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HostCallServer).Hello(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: HostCall_Hello_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HostCallServer).Hello(ctx, req.(*HelloRequest))
+	}
+	return interceptor(ctx, in, info, handler)
 }
 
 func _HostCall_Session_Handler(srv interface{}, stream grpc.ServerStream) error {
@@ -305,6 +345,10 @@ var HostCall_ServiceDesc = grpc.ServiceDesc{
 	ServiceName: "chidori.v1.HostCall",
 	HandlerType: (*HostCallServer)(nil),
 	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "Hello",
+			Handler:    _HostCall_Hello_Handler,
+		},
 		{
 			MethodName: "Open",
 			Handler:    _HostCall_Open_Handler,

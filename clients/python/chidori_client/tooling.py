@@ -7,6 +7,7 @@ from chidori_client import _settings as settings
 from chidori_client._codec.values import encode as encode_value
 from chidori_client._console import asking, inputs, terminal
 from chidori_client._files import recordings
+from chidori_client._files.git import git
 from chidori_client._files.git_commits import GitCommit
 from chidori_client._files.uploads import Upload
 from chidori_client._net import channels
@@ -23,6 +24,7 @@ __all__ = [
     "channels",
     "encode_value",
     "error_from_rpc",
+    "git",
     "inputs",
     "is_daemon_lost",
     "recordings",

@@ -21,6 +21,7 @@ _REASONS: dict[type[errors.ChidoriError], pb.Reason] = {
     errors.Busy: pb.REASON_BUSY,
     errors.NoReply: pb.REASON_NO_REPLY,
     errors.TimedOut: pb.REASON_TIMED_OUT,
+    errors.DaemonTooOld: pb.REASON_DAEMON_TOO_OLD,
     errors.SourceChanged: pb.REASON_SOURCE_CHANGED,
     errors.LeaseHeld: pb.REASON_LEASE_HELD,
     errors.LeaseLost: pb.REASON_LEASE_LOST,

@@ -1,14 +1,10 @@
 """The interface between the launcher and a language, and the helpers that the languages share."""
 
-import json
-import shlex
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib import metadata
 from pathlib import Path
 from typing import Protocol
-from urllib.parse import unquote, urlsplit
 
 from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
@@ -50,21 +46,3 @@ def require(program: str, advice: str) -> str:
     if "\0" in program or not (found := shutil.which(program)):
         raise HostLacks(f"the daemon finds no program {program!r}; {advice}")
     return found
-
-
-def sdk_advice(language: str, command: str) -> str:
-    """Return advice to run `command`, with the folder of the language's SDK in place of `{}`.
-
-    The SDKs are not published, so they are installed from a checkout.
-    """
-    for checkout in (Path(__file__).parents[3], *_installed_from()):
-        if (folder := checkout / "clients" / language / "scripts").is_dir():
-            return f"run: {command.format(shlex.quote(str(folder.parent)))}"
-    return f"with a clone of chidorid's repository as CHECKOUT, run: {command.format(f'CHECKOUT/clients/{language}')}"
-
-
-def _installed_from() -> list[Path]:
-    """Return the local folder that pip installed chidorid from, if there is one."""
-    notes = (each.read_text("direct_url.json") for each in metadata.distributions(name="chidorid"))
-    urls = (urlsplit(json.loads(note)["url"]) for note in notes if note)
-    return [Path(unquote(url.path)) for url in urls if url.scheme == "file"]

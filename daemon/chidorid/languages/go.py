@@ -5,17 +5,18 @@ import os
 import sys
 from pathlib import Path, PurePosixPath
 
+from chidori_common import sdk_origin
 from chidori_common.capture import go_imports
 from chidori_journal.errors import Invalid
 from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
 from chidori_journal.model.values import digest
 from chidorid.languages import go_build
-from chidorid.languages.base import Command, require, sdk_advice
+from chidorid.languages.base import Command, require
 
 ENDINGS: tuple[str, ...] = (".go",)
 
-_SDK = "chidori.invalid/chidori"
+_SDK = sdk_origin.GO_MODULE
 _INSTALL = "install Go 1.26 or later (`brew install go`, `sudo snap install go --classic`), then restart the daemon"
 
 # The build gets these variables from the daemon, and none from the run: `--env GOFLAGS` could name a program to run.
@@ -41,10 +42,8 @@ def check(source: Source, launch: Launch) -> None:
     files = (content for name, content in source.contents.items() if name.endswith(".go"))
     uses_sdk = any(_SDK in go_imports.imports(content) for content in files)
     if uses_sdk and (module is None or _SDK.encode() not in source.contents[str(module / "go.mod")]):
-        fix = f"go mod edit -replace {_SDK}={{}} && go mod tidy"
-        if module is None:
-            fix = f"go mod init agent && {fix}"
-        raise Invalid(f"no go.mod of {entry} has the Go SDK; in its folder, {sdk_advice('go', fix)}")
+        advice = sdk_origin.find().advice("go", first="go mod init agent" if module is None else "")
+        raise Invalid(f"no go.mod of {entry} has the Go SDK; in its folder, {advice}")
 
 
 def command(source: Source, launch: Launch, pinned: Path, cache: Path) -> Command:

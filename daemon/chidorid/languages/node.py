@@ -9,10 +9,11 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from chidori_common import sdk_origin
 from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
 from chidorid.lacks import HostLacks
-from chidorid.languages.base import Command, require, sdk_advice
+from chidorid.languages.base import Command, require
 
 ENDINGS: tuple[str, ...] = (".ts", ".mts", ".js", ".mjs", ".cjs")
 
@@ -32,7 +33,7 @@ def check(source: Source, launch: Launch) -> None:
         for name, content in source.contents.items()
     )
     if needs_sdk and not _sdk_in(_module_folders(source, launch)):
-        advice = sdk_advice("typescript", 'npm install "./$(npm pack --silent {})"')
+        advice = sdk_origin.find().advice("npm")
         raise HostLacks(f"{source.tree.entry} needs the TypeScript SDK; in its project, {advice}")
 
 
@@ -81,4 +82,6 @@ def _linked_packages(folder: Path) -> Iterator[Path]:
 
 def _sdk_in(folders: list[Path]) -> Path | None:
     """Return the folder of the first built TypeScript SDK in these `node_modules` folders."""
-    return next((sdk.resolve() for each in folders if os.path.isfile((sdk := each / _SDK) / "dist/preload.js")), None)
+    # Installed from a git URL, the package has the layout of the repository.
+    places = (each / _SDK / within for each in folders for within in ("", "clients/typescript"))
+    return next((sdk.resolve() for sdk in places if os.path.isfile(sdk / "dist/preload.js")), None)

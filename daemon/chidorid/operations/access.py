@@ -178,6 +178,12 @@ def lease_holder_operation(method: Method) -> Method:
     return method
 
 
+def open_operation(method: Method) -> Method:
+    """Mark a method that needs no token, since it reveals nothing about any run and changes nothing."""
+    vars(method)["requirements"] = Requirements(roles=frozenset())
+    return method
+
+
 def requirements_of(method: object) -> Requirements:
     requirements = getattr(method, "requirements", None)
     if not isinstance(requirements, Requirements):

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 
 from chidori_journal.errors import Invalid
 from chidori_journal.storage.store import Store
+from chidori_proto.release import VERSION
 from chidori_proto.v1 import admin_pb2 as pb
 from chidori_proto.v1 import runs_pb2
 from chidorid.clock import now_ms
@@ -89,7 +89,7 @@ class AdminOperations(Operations):
             tcp_address=self._location.tcp_address,
             http_url=self._location.http_url(),
             home=str(self._location.home),
-            version=version("chidorid"),
+            version=VERSION,
             started_at_ms=self._started_at_ms,
             providers=self._providers.configured(),
             leases=len(self._leases.leased_runs()),

@@ -7,9 +7,11 @@ import orjson
 
 from chidori_journal.errors import Unauthenticated, WrongState
 from chidori_journal.model import values
+from chidori_proto.release import VERSION
 from chidori_proto.v1 import branch_pb2, common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidorid.operations.access import Guard, Operations, lease_holder_operation
+from chidorid.operations.access import Guard, Operations, lease_holder_operation, open_operation
+from chidorid.operations.releases import require_served
 from chidorid.operations.unary import UnarySession
 from chidorid.scheduling.leases import LeaseTracker
 from chidorid.sessions.core import Session
@@ -37,6 +39,12 @@ class HostCallOperations(Operations):
         self._settings = settings
         self._unary_by_token: dict[str, UnarySession] = {}
         self._leases = leases
+
+    @open_operation
+    def hello(self, client_release: str) -> str:
+        """Return the daemon's release, if it can serve a client of this one."""
+        require_served(client_release)
+        return VERSION
 
     @lease_holder_operation
     def open_session(self, token: str, deliver: Deliver, received: Container[int], script: bool) -> Session:

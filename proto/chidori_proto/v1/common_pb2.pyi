@@ -28,6 +28,7 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REASON_BUSY: _ClassVar[Reason]
     REASON_NO_REPLY: _ClassVar[Reason]
     REASON_TIMED_OUT: _ClassVar[Reason]
+    REASON_DAEMON_TOO_OLD: _ClassVar[Reason]
 
 class FileKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -53,6 +54,7 @@ REASON_CONTINUED: Reason
 REASON_BUSY: Reason
 REASON_NO_REPLY: Reason
 REASON_TIMED_OUT: Reason
+REASON_DAEMON_TOO_OLD: Reason
 FILE_KIND_UNSPECIFIED: FileKind
 FILE_KIND_LINK: FileKind
 FILE_KIND_FOLDER: FileKind

@@ -6,17 +6,8 @@
 """Generated protocol buffer code."""
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pool as _descriptor_pool
-from google.protobuf import runtime_version as _runtime_version
 from google.protobuf import symbol_database as _symbol_database
 from google.protobuf.internal import builder as _builder
-_runtime_version.ValidateProtobufRuntimeVersion(
-    _runtime_version.Domain.PUBLIC,
-    7,
-    35,
-    1,
-    '',
-    'chidori_proto/v1/host_call.proto'
-)
 # @@protoc_insertion_point(imports)
 
 _sym_db = _symbol_database.Default()
@@ -25,7 +16,7 @@ _sym_db = _symbol_database.Default()
 from chidori_proto.v1 import common_pb2 as chidori__proto_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n chidori_proto/v1/host_call.proto\x12\nchidori.v1\x1a\x1d\x63hidori_proto/v1/common.proto\"V\n\x0eSessionRequest\x12*\n\x08messages\x18\x01 \x03(\x0b\x32\x18.chidori.v1.AgentMessage\x12\x18\n\x10next_frame_bytes\x18\x02 \x01(\x04\">\n\x0fSessionResponse\x12+\n\x08messages\x18\x01 \x03(\x0b\x32\x19.chidori.v1.DaemonMessage\"\xdf\x02\n\x0c\x41gentMessage\x12\x0e\n\x06handle\x18\x01 \x01(\x04\x12\'\n\x04open\x18\x02 \x01(\x0b\x32\x17.chidori.v1.OpenRequestH\x00\x12 \n\x04\x63\x61ll\x18\x03 \x01(\x0b\x32\x10.chidori.v1.CallH\x00\x12,\n\ncompletion\x18\x04 \x01(\x0b\x32\x16.chidori.v1.CompletionH\x00\x12$\n\x06\x63\x61ncel\x18\x05 \x01(\x0b\x32\x12.chidori.v1.CancelH\x00\x12&\n\x07\x62locked\x18\x06 \x01(\x0b\x32\x13.chidori.v1.BlockedH\x00\x12$\n\x06\x66inish\x18\x07 \x01(\x0b\x32\x12.chidori.v1.FinishH\x00\x12&\n\x07release\x18\x08 \x01(\x0b\x32\x13.chidori.v1.ReleaseH\x00\x12\"\n\x05taken\x18\t \x01(\x0b\x32\x11.chidori.v1.TakenH\x00\x42\x06\n\x04\x62ody\"\xbb\x02\n\rDaemonMessage\x12\x0e\n\x06handle\x18\x01 \x01(\x04\x12*\n\x06opened\x18\x02 \x01(\x0b\x32\x18.chidori.v1.OpenResponseH\x00\x12&\n\x07proceed\x18\x03 \x01(\x0b\x32\x13.chidori.v1.ProceedH\x00\x12&\n\x07outcome\x18\x04 \x01(\x0b\x32\x13.chidori.v1.OutcomeH\x00\x12&\n\x05\x64\x65lta\x18\x05 \x01(\x0b\x32\x15.chidori.v1.CallDeltaH\x00\x12 \n\x04live\x18\x06 \x01(\x0b\x32\x10.chidori.v1.LiveH\x00\x12$\n\x06\x63losed\x18\x07 \x01(\x0b\x32\x12.chidori.v1.ClosedH\x00\x12&\n\x07stretch\x18\x08 \x01(\x0b\x32\x13.chidori.v1.StretchH\x00\x42\x06\n\x04\x62ody\"h\n\x0bOpenRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12&\n\x08received\x18\x02 \x03(\x0b\x32\x14.chidori.v1.SeqRange\x12\x0e\n\x06script\x18\x03 \x01(\x08\x12\x12\n\nread_ahead\x18\x04 \x01(\x08\"\xa0\x01\n\x0cOpenResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05input\x18\x02 \x01(\x0c\x12\x0c\n\x04seed\x18\x03 \x01(\t\x12\x14\n\x0clease_ttl_ms\x18\x04 \x01(\r\x12\"\n\x06limits\x18\x05 \x01(\x0b\x32\x12.chidori.v1.Limits\x12\x14\n\x0csend_sources\x18\x06 \x01(\x08\x12\x13\n\x0bgateway_url\x18\x07 \x01(\t\"B\n\x06Limits\x12\x13\n\x0bvalue_bytes\x18\x01 \x01(\r\x12\x0f\n\x07nesting\x18\x02 \x01(\r\x12\x12\n\nopen_calls\x18\x03 \x01(\r\"\xb4\x02\n\x04\x43\x61ll\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0e\n\x06parent\x18\x02 \x01(\x04\x12\x10\n\x08\x66unction\x18\x03 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x04 \x01(\x0c\x12\x0b\n\x03key\x18\x05 \x01(\t\x12\x12\n\nidempotent\x18\x06 \x01(\x08\x12\x0f\n\x07started\x18\x07 \x01(\x08\x12\x0c\n\x04site\x18\x08 \x01(\t\x12.\n\x07sources\x18\t \x03(\x0b\x32\x1d.chidori.v1.Call.SourcesEntry\x12\x10\n\x08\x64\x65\x66\x61ults\x18\n \x01(\x0c\x12&\n\x05retry\x18\x14 \x01(\x0b\x32\x17.chidori.v1.RetryPolicy\x1a\x42\n\x0cSourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.chidori.v1.Source:\x02\x38\x01\"\xc4\x01\n\x0bRetryPolicy\x12\x15\n\x08\x61ttempts\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x16\n\tbackoff_s\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x13\n\x06\x66\x61\x63tor\x18\x03 \x01(\x01H\x02\x88\x01\x01\x12\x1a\n\rmax_backoff_s\x18\x04 \x01(\x01H\x03\x88\x01\x01\x12\r\n\x05\x63odes\x18\x05 \x03(\x05\x12\x0e\n\x06\x65rrors\x18\x06 \x03(\tB\x0b\n\t_attemptsB\x0c\n\n_backoff_sB\t\n\x07_factorB\x10\n\x0e_max_backoff_s\"\x8c\x01\n\nCompletion\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0e\n\x06result\x18\x02 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x13.chidori.v1.Failure\x12\x14\n\x0ckeeps_result\x18\x04 \x01(\x08\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\x12\x11\n\tpermanent\x18\x06 \x01(\x08\"\x18\n\x06\x43\x61ncel\x12\x0e\n\x06number\x18\x01 \x01(\x04\")\n\x07\x42locked\x12\x10\n\x08received\x18\x01 \x01(\x04\x12\x0c\n\x04idle\x18\x02 \x01(\x08\"Q\n\x06\x46inish\x12\x0e\n\x06output\x18\x01 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x13.chidori.v1.Failure\x12\x11\n\tcause_seq\x18\x03 \x01(\x04\"\t\n\x07Release\"C\n\x07Proceed\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\"\x8f\x01\n\x07Outcome\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x0e\n\x06result\x18\x03 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.chidori.v1.Failure\x12\x14\n\x0c\x61s_completed\x18\x05 \x01(\x08\x12\r\n\x05\x61t_ms\x18\x06 \x01(\x04\x12\x0c\n\x04seed\x18\x07 \x01(\t\"=\n\tCallDelta\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12 \n\x05\x64\x65lta\x18\x02 \x01(\x0b\x32\x11.chidori.v1.Delta\")\n\x04Live\x12\x0e\n\x06parent\x18\x01 \x01(\x04\x12\x11\n\task_first\x18\x02 \x01(\x08\"F\n\x07Stretch\x12\x14\n\x0c\x61\x66ter_number\x18\x01 \x01(\x04\x12%\n\x07\x65ntries\x18\x02 \x03(\x0b\x32\x14.chidori.v1.Recorded\"e\n\x08Recorded\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\x10\n\x08\x66unction\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12\x0e\n\x06result\x18\x05 \x01(\x0c\x12\r\n\x05\x61t_ms\x18\x06 \x01(\x04\"\x16\n\x05Taken\x12\r\n\x05\x63ount\x18\x01 \x01(\r\"\xb3\x01\n\x06\x43losed\x12\"\n\x06reason\x18\x01 \x01(\x0e\x32\x12.chidori.v1.Reason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12*\n\ndivergence\x18\x03 \x01(\x0b\x32\x16.chidori.v1.Divergence\x12\x0e\n\x06output\x18\x04 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32\x13.chidori.v1.Failure\x12\x12\n\nnext_token\x18\x06 \x01(\t\"J\n\x0b\x43\x61llRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\x1e\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x10.chidori.v1.Call\x12\x0c\n\x04idle\x18\x03 \x01(\x08\"h\n\x0c\x43\x61llResponse\x12&\n\x07proceed\x18\x01 \x01(\x0b\x32\x13.chidori.v1.ProceedH\x00\x12&\n\x07outcome\x18\x02 \x01(\x0b\x32\x13.chidori.v1.OutcomeH\x00\x42\x08\n\x06\x61nswer\"Z\n\x0f\x43ompleteRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12*\n\ncompletion\x18\x02 \x01(\x0b\x32\x16.chidori.v1.Completion\x12\x0c\n\x04idle\x18\x03 \x01(\x08\"^\n\x10\x43ompleteResponse\x12$\n\x07outcome\x18\x01 \x01(\x0b\x32\x13.chidori.v1.Outcome\x12$\n\x07proceed\x18\x02 \x01(\x0b\x32\x13.chidori.v1.Proceed\"\"\n\x10HeartbeatRequest\x12\x0e\n\x06tokens\x18\x01 \x03(\t\"!\n\x11HeartbeatResponse\x12\x0c\n\x04lost\x18\x01 \x03(\t\"B\n\rFinishRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\"\n\x06\x66inish\x18\x02 \x01(\x0b\x32\x12.chidori.v1.Finish\"\x10\n\x0e\x46inishResponse2\x9a\x03\n\x08HostCall\x12\x46\n\x07Session\x12\x1a.chidori.v1.SessionRequest\x1a\x1b.chidori.v1.SessionResponse(\x01\x30\x01\x12\x39\n\x04Open\x12\x17.chidori.v1.OpenRequest\x1a\x18.chidori.v1.OpenResponse\x12\x39\n\x04\x43\x61ll\x12\x17.chidori.v1.CallRequest\x1a\x18.chidori.v1.CallResponse\x12\x45\n\x08\x43omplete\x12\x1b.chidori.v1.CompleteRequest\x1a\x1c.chidori.v1.CompleteResponse\x12H\n\tHeartbeat\x12\x1c.chidori.v1.HeartbeatRequest\x1a\x1d.chidori.v1.HeartbeatResponse\x12?\n\x06\x46inish\x12\x19.chidori.v1.FinishRequest\x1a\x1a.chidori.v1.FinishResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n chidori_proto/v1/host_call.proto\x12\nchidori.v1\x1a\x1d\x63hidori_proto/v1/common.proto\"\x1f\n\x0cHelloRequest\x12\x0f\n\x07release\x18\x01 \x01(\t\" \n\rHelloResponse\x12\x0f\n\x07release\x18\x01 \x01(\t\"V\n\x0eSessionRequest\x12*\n\x08messages\x18\x01 \x03(\x0b\x32\x18.chidori.v1.AgentMessage\x12\x18\n\x10next_frame_bytes\x18\x02 \x01(\x04\">\n\x0fSessionResponse\x12+\n\x08messages\x18\x01 \x03(\x0b\x32\x19.chidori.v1.DaemonMessage\"\xdf\x02\n\x0c\x41gentMessage\x12\x0e\n\x06handle\x18\x01 \x01(\x04\x12\'\n\x04open\x18\x02 \x01(\x0b\x32\x17.chidori.v1.OpenRequestH\x00\x12 \n\x04\x63\x61ll\x18\x03 \x01(\x0b\x32\x10.chidori.v1.CallH\x00\x12,\n\ncompletion\x18\x04 \x01(\x0b\x32\x16.chidori.v1.CompletionH\x00\x12$\n\x06\x63\x61ncel\x18\x05 \x01(\x0b\x32\x12.chidori.v1.CancelH\x00\x12&\n\x07\x62locked\x18\x06 \x01(\x0b\x32\x13.chidori.v1.BlockedH\x00\x12$\n\x06\x66inish\x18\x07 \x01(\x0b\x32\x12.chidori.v1.FinishH\x00\x12&\n\x07release\x18\x08 \x01(\x0b\x32\x13.chidori.v1.ReleaseH\x00\x12\"\n\x05taken\x18\t \x01(\x0b\x32\x11.chidori.v1.TakenH\x00\x42\x06\n\x04\x62ody\"\xbb\x02\n\rDaemonMessage\x12\x0e\n\x06handle\x18\x01 \x01(\x04\x12*\n\x06opened\x18\x02 \x01(\x0b\x32\x18.chidori.v1.OpenResponseH\x00\x12&\n\x07proceed\x18\x03 \x01(\x0b\x32\x13.chidori.v1.ProceedH\x00\x12&\n\x07outcome\x18\x04 \x01(\x0b\x32\x13.chidori.v1.OutcomeH\x00\x12&\n\x05\x64\x65lta\x18\x05 \x01(\x0b\x32\x15.chidori.v1.CallDeltaH\x00\x12 \n\x04live\x18\x06 \x01(\x0b\x32\x10.chidori.v1.LiveH\x00\x12$\n\x06\x63losed\x18\x07 \x01(\x0b\x32\x12.chidori.v1.ClosedH\x00\x12&\n\x07stretch\x18\x08 \x01(\x0b\x32\x13.chidori.v1.StretchH\x00\x42\x06\n\x04\x62ody\"h\n\x0bOpenRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12&\n\x08received\x18\x02 \x03(\x0b\x32\x14.chidori.v1.SeqRange\x12\x0e\n\x06script\x18\x03 \x01(\x08\x12\x12\n\nread_ahead\x18\x04 \x01(\x08\"\xa0\x01\n\x0cOpenResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05input\x18\x02 \x01(\x0c\x12\x0c\n\x04seed\x18\x03 \x01(\t\x12\x14\n\x0clease_ttl_ms\x18\x04 \x01(\r\x12\"\n\x06limits\x18\x05 \x01(\x0b\x32\x12.chidori.v1.Limits\x12\x14\n\x0csend_sources\x18\x06 \x01(\x08\x12\x13\n\x0bgateway_url\x18\x07 \x01(\t\"B\n\x06Limits\x12\x13\n\x0bvalue_bytes\x18\x01 \x01(\r\x12\x0f\n\x07nesting\x18\x02 \x01(\r\x12\x12\n\nopen_calls\x18\x03 \x01(\r\"\xb4\x02\n\x04\x43\x61ll\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0e\n\x06parent\x18\x02 \x01(\x04\x12\x10\n\x08\x66unction\x18\x03 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x04 \x01(\x0c\x12\x0b\n\x03key\x18\x05 \x01(\t\x12\x12\n\nidempotent\x18\x06 \x01(\x08\x12\x0f\n\x07started\x18\x07 \x01(\x08\x12\x0c\n\x04site\x18\x08 \x01(\t\x12.\n\x07sources\x18\t \x03(\x0b\x32\x1d.chidori.v1.Call.SourcesEntry\x12\x10\n\x08\x64\x65\x66\x61ults\x18\n \x01(\x0c\x12&\n\x05retry\x18\x14 \x01(\x0b\x32\x17.chidori.v1.RetryPolicy\x1a\x42\n\x0cSourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.chidori.v1.Source:\x02\x38\x01\"\xc4\x01\n\x0bRetryPolicy\x12\x15\n\x08\x61ttempts\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x16\n\tbackoff_s\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x13\n\x06\x66\x61\x63tor\x18\x03 \x01(\x01H\x02\x88\x01\x01\x12\x1a\n\rmax_backoff_s\x18\x04 \x01(\x01H\x03\x88\x01\x01\x12\r\n\x05\x63odes\x18\x05 \x03(\x05\x12\x0e\n\x06\x65rrors\x18\x06 \x03(\tB\x0b\n\t_attemptsB\x0c\n\n_backoff_sB\t\n\x07_factorB\x10\n\x0e_max_backoff_s\"\x8c\x01\n\nCompletion\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0e\n\x06result\x18\x02 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x13.chidori.v1.Failure\x12\x14\n\x0ckeeps_result\x18\x04 \x01(\x08\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\x12\x11\n\tpermanent\x18\x06 \x01(\x08\"\x18\n\x06\x43\x61ncel\x12\x0e\n\x06number\x18\x01 \x01(\x04\")\n\x07\x42locked\x12\x10\n\x08received\x18\x01 \x01(\x04\x12\x0c\n\x04idle\x18\x02 \x01(\x08\"Q\n\x06\x46inish\x12\x0e\n\x06output\x18\x01 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x13.chidori.v1.Failure\x12\x11\n\tcause_seq\x18\x03 \x01(\x04\"\t\n\x07Release\"C\n\x07Proceed\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\"\x8f\x01\n\x07Outcome\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x0e\n\x06result\x18\x03 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.chidori.v1.Failure\x12\x14\n\x0c\x61s_completed\x18\x05 \x01(\x08\x12\r\n\x05\x61t_ms\x18\x06 \x01(\x04\x12\x0c\n\x04seed\x18\x07 \x01(\t\"=\n\tCallDelta\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12 \n\x05\x64\x65lta\x18\x02 \x01(\x0b\x32\x11.chidori.v1.Delta\")\n\x04Live\x12\x0e\n\x06parent\x18\x01 \x01(\x04\x12\x11\n\task_first\x18\x02 \x01(\x08\"F\n\x07Stretch\x12\x14\n\x0c\x61\x66ter_number\x18\x01 \x01(\x04\x12%\n\x07\x65ntries\x18\x02 \x03(\x0b\x32\x14.chidori.v1.Recorded\"e\n\x08Recorded\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\x10\n\x08\x66unction\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12\x0e\n\x06result\x18\x05 \x01(\x0c\x12\r\n\x05\x61t_ms\x18\x06 \x01(\x04\"\x16\n\x05Taken\x12\r\n\x05\x63ount\x18\x01 \x01(\r\"\xb3\x01\n\x06\x43losed\x12\"\n\x06reason\x18\x01 \x01(\x0e\x32\x12.chidori.v1.Reason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12*\n\ndivergence\x18\x03 \x01(\x0b\x32\x16.chidori.v1.Divergence\x12\x0e\n\x06output\x18\x04 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32\x13.chidori.v1.Failure\x12\x12\n\nnext_token\x18\x06 \x01(\t\"J\n\x0b\x43\x61llRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\x1e\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x10.chidori.v1.Call\x12\x0c\n\x04idle\x18\x03 \x01(\x08\"h\n\x0c\x43\x61llResponse\x12&\n\x07proceed\x18\x01 \x01(\x0b\x32\x13.chidori.v1.ProceedH\x00\x12&\n\x07outcome\x18\x02 \x01(\x0b\x32\x13.chidori.v1.OutcomeH\x00\x42\x08\n\x06\x61nswer\"Z\n\x0f\x43ompleteRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12*\n\ncompletion\x18\x02 \x01(\x0b\x32\x16.chidori.v1.Completion\x12\x0c\n\x04idle\x18\x03 \x01(\x08\"^\n\x10\x43ompleteResponse\x12$\n\x07outcome\x18\x01 \x01(\x0b\x32\x13.chidori.v1.Outcome\x12$\n\x07proceed\x18\x02 \x01(\x0b\x32\x13.chidori.v1.Proceed\"\"\n\x10HeartbeatRequest\x12\x0e\n\x06tokens\x18\x01 \x03(\t\"!\n\x11HeartbeatResponse\x12\x0c\n\x04lost\x18\x01 \x03(\t\"B\n\rFinishRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\"\n\x06\x66inish\x18\x02 \x01(\x0b\x32\x12.chidori.v1.Finish\"\x10\n\x0e\x46inishResponse2\xd8\x03\n\x08HostCall\x12<\n\x05Hello\x12\x18.chidori.v1.HelloRequest\x1a\x19.chidori.v1.HelloResponse\x12\x46\n\x07Session\x12\x1a.chidori.v1.SessionRequest\x1a\x1b.chidori.v1.SessionResponse(\x01\x30\x01\x12\x39\n\x04Open\x12\x17.chidori.v1.OpenRequest\x1a\x18.chidori.v1.OpenResponse\x12\x39\n\x04\x43\x61ll\x12\x17.chidori.v1.CallRequest\x1a\x18.chidori.v1.CallResponse\x12\x45\n\x08\x43omplete\x12\x1b.chidori.v1.CompleteRequest\x1a\x1c.chidori.v1.CompleteResponse\x12H\n\tHeartbeat\x12\x1c.chidori.v1.HeartbeatRequest\x1a\x1d.chidori.v1.HeartbeatResponse\x12?\n\x06\x46inish\x12\x19.chidori.v1.FinishRequest\x1a\x1a.chidori.v1.FinishResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,68 +25,72 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CALL_SOURCESENTRY']._loaded_options = None
   _globals['_CALL_SOURCESENTRY']._serialized_options = b'8\001'
-  _globals['_SESSIONREQUEST']._serialized_start=79
-  _globals['_SESSIONREQUEST']._serialized_end=165
-  _globals['_SESSIONRESPONSE']._serialized_start=167
-  _globals['_SESSIONRESPONSE']._serialized_end=229
-  _globals['_AGENTMESSAGE']._serialized_start=232
-  _globals['_AGENTMESSAGE']._serialized_end=583
-  _globals['_DAEMONMESSAGE']._serialized_start=586
-  _globals['_DAEMONMESSAGE']._serialized_end=901
-  _globals['_OPENREQUEST']._serialized_start=903
-  _globals['_OPENREQUEST']._serialized_end=1007
-  _globals['_OPENRESPONSE']._serialized_start=1010
-  _globals['_OPENRESPONSE']._serialized_end=1170
-  _globals['_LIMITS']._serialized_start=1172
-  _globals['_LIMITS']._serialized_end=1238
-  _globals['_CALL']._serialized_start=1241
-  _globals['_CALL']._serialized_end=1549
-  _globals['_CALL_SOURCESENTRY']._serialized_start=1483
-  _globals['_CALL_SOURCESENTRY']._serialized_end=1549
-  _globals['_RETRYPOLICY']._serialized_start=1552
-  _globals['_RETRYPOLICY']._serialized_end=1748
-  _globals['_COMPLETION']._serialized_start=1751
-  _globals['_COMPLETION']._serialized_end=1891
-  _globals['_CANCEL']._serialized_start=1893
-  _globals['_CANCEL']._serialized_end=1917
-  _globals['_BLOCKED']._serialized_start=1919
-  _globals['_BLOCKED']._serialized_end=1960
-  _globals['_FINISH']._serialized_start=1962
-  _globals['_FINISH']._serialized_end=2043
-  _globals['_RELEASE']._serialized_start=2045
-  _globals['_RELEASE']._serialized_end=2054
-  _globals['_PROCEED']._serialized_start=2056
-  _globals['_PROCEED']._serialized_end=2123
-  _globals['_OUTCOME']._serialized_start=2126
-  _globals['_OUTCOME']._serialized_end=2269
-  _globals['_CALLDELTA']._serialized_start=2271
-  _globals['_CALLDELTA']._serialized_end=2332
-  _globals['_LIVE']._serialized_start=2334
-  _globals['_LIVE']._serialized_end=2375
-  _globals['_STRETCH']._serialized_start=2377
-  _globals['_STRETCH']._serialized_end=2447
-  _globals['_RECORDED']._serialized_start=2449
-  _globals['_RECORDED']._serialized_end=2550
-  _globals['_TAKEN']._serialized_start=2552
-  _globals['_TAKEN']._serialized_end=2574
-  _globals['_CLOSED']._serialized_start=2577
-  _globals['_CLOSED']._serialized_end=2756
-  _globals['_CALLREQUEST']._serialized_start=2758
-  _globals['_CALLREQUEST']._serialized_end=2832
-  _globals['_CALLRESPONSE']._serialized_start=2834
-  _globals['_CALLRESPONSE']._serialized_end=2938
-  _globals['_COMPLETEREQUEST']._serialized_start=2940
-  _globals['_COMPLETEREQUEST']._serialized_end=3030
-  _globals['_COMPLETERESPONSE']._serialized_start=3032
-  _globals['_COMPLETERESPONSE']._serialized_end=3126
-  _globals['_HEARTBEATREQUEST']._serialized_start=3128
-  _globals['_HEARTBEATREQUEST']._serialized_end=3162
-  _globals['_HEARTBEATRESPONSE']._serialized_start=3164
-  _globals['_HEARTBEATRESPONSE']._serialized_end=3197
-  _globals['_FINISHREQUEST']._serialized_start=3199
-  _globals['_FINISHREQUEST']._serialized_end=3265
-  _globals['_FINISHRESPONSE']._serialized_start=3267
-  _globals['_FINISHRESPONSE']._serialized_end=3283
-  _globals['_HOSTCALL']._serialized_start=3286
-  _globals['_HOSTCALL']._serialized_end=3696
+  _globals['_HELLOREQUEST']._serialized_start=79
+  _globals['_HELLOREQUEST']._serialized_end=110
+  _globals['_HELLORESPONSE']._serialized_start=112
+  _globals['_HELLORESPONSE']._serialized_end=144
+  _globals['_SESSIONREQUEST']._serialized_start=146
+  _globals['_SESSIONREQUEST']._serialized_end=232
+  _globals['_SESSIONRESPONSE']._serialized_start=234
+  _globals['_SESSIONRESPONSE']._serialized_end=296
+  _globals['_AGENTMESSAGE']._serialized_start=299
+  _globals['_AGENTMESSAGE']._serialized_end=650
+  _globals['_DAEMONMESSAGE']._serialized_start=653
+  _globals['_DAEMONMESSAGE']._serialized_end=968
+  _globals['_OPENREQUEST']._serialized_start=970
+  _globals['_OPENREQUEST']._serialized_end=1074
+  _globals['_OPENRESPONSE']._serialized_start=1077
+  _globals['_OPENRESPONSE']._serialized_end=1237
+  _globals['_LIMITS']._serialized_start=1239
+  _globals['_LIMITS']._serialized_end=1305
+  _globals['_CALL']._serialized_start=1308
+  _globals['_CALL']._serialized_end=1616
+  _globals['_CALL_SOURCESENTRY']._serialized_start=1550
+  _globals['_CALL_SOURCESENTRY']._serialized_end=1616
+  _globals['_RETRYPOLICY']._serialized_start=1619
+  _globals['_RETRYPOLICY']._serialized_end=1815
+  _globals['_COMPLETION']._serialized_start=1818
+  _globals['_COMPLETION']._serialized_end=1958
+  _globals['_CANCEL']._serialized_start=1960
+  _globals['_CANCEL']._serialized_end=1984
+  _globals['_BLOCKED']._serialized_start=1986
+  _globals['_BLOCKED']._serialized_end=2027
+  _globals['_FINISH']._serialized_start=2029
+  _globals['_FINISH']._serialized_end=2110
+  _globals['_RELEASE']._serialized_start=2112
+  _globals['_RELEASE']._serialized_end=2121
+  _globals['_PROCEED']._serialized_start=2123
+  _globals['_PROCEED']._serialized_end=2190
+  _globals['_OUTCOME']._serialized_start=2193
+  _globals['_OUTCOME']._serialized_end=2336
+  _globals['_CALLDELTA']._serialized_start=2338
+  _globals['_CALLDELTA']._serialized_end=2399
+  _globals['_LIVE']._serialized_start=2401
+  _globals['_LIVE']._serialized_end=2442
+  _globals['_STRETCH']._serialized_start=2444
+  _globals['_STRETCH']._serialized_end=2514
+  _globals['_RECORDED']._serialized_start=2516
+  _globals['_RECORDED']._serialized_end=2617
+  _globals['_TAKEN']._serialized_start=2619
+  _globals['_TAKEN']._serialized_end=2641
+  _globals['_CLOSED']._serialized_start=2644
+  _globals['_CLOSED']._serialized_end=2823
+  _globals['_CALLREQUEST']._serialized_start=2825
+  _globals['_CALLREQUEST']._serialized_end=2899
+  _globals['_CALLRESPONSE']._serialized_start=2901
+  _globals['_CALLRESPONSE']._serialized_end=3005
+  _globals['_COMPLETEREQUEST']._serialized_start=3007
+  _globals['_COMPLETEREQUEST']._serialized_end=3097
+  _globals['_COMPLETERESPONSE']._serialized_start=3099
+  _globals['_COMPLETERESPONSE']._serialized_end=3193
+  _globals['_HEARTBEATREQUEST']._serialized_start=3195
+  _globals['_HEARTBEATREQUEST']._serialized_end=3229
+  _globals['_HEARTBEATRESPONSE']._serialized_start=3231
+  _globals['_HEARTBEATRESPONSE']._serialized_end=3264
+  _globals['_FINISHREQUEST']._serialized_start=3266
+  _globals['_FINISHREQUEST']._serialized_end=3332
+  _globals['_FINISHRESPONSE']._serialized_start=3334
+  _globals['_FINISHRESPONSE']._serialized_end=3350
+  _globals['_HOSTCALL']._serialized_start=3353
+  _globals['_HOSTCALL']._serialized_end=3825
 # @@protoc_insertion_point(module_scope)

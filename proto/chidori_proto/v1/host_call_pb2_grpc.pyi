@@ -39,6 +39,11 @@ class HostCallStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> HostCallAsyncStub: ...
+    Hello: _grpc.UnaryUnaryMultiCallable[_host_call_pb2.HelloRequest, _host_call_pb2.HelloResponse]
+    """Asks whether this daemon can serve a client of some release, and needs no token. A daemon ignores the fields that
+    it does not know, so ask before the first request of a connection. A daemon that is too old fails this with
+    REASON_DAEMON_TOO_OLD, or with UNIMPLEMENTED if it is of release 0.1.0.
+    """
     Session: _grpc.StreamStreamMultiCallable[_host_call_pb2.SessionRequest, _host_call_pb2.SessionResponse]
     """Carries the messages of any number of runs. The first frame must open a run. If the stream breaks, open each run
     again on a new one, and resend the calls that have no outcome yet.
@@ -67,6 +72,11 @@ class HostCallAsyncStub(HostCallStub):
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    Hello: _aio.UnaryUnaryMultiCallable[_host_call_pb2.HelloRequest, _host_call_pb2.HelloResponse]  # type: ignore[assignment]
+    """Asks whether this daemon can serve a client of some release, and needs no token. A daemon ignores the fields that
+    it does not know, so ask before the first request of a connection. A daemon that is too old fails this with
+    REASON_DAEMON_TOO_OLD, or with UNIMPLEMENTED if it is of release 0.1.0.
+    """
     Session: _aio.StreamStreamMultiCallable[_host_call_pb2.SessionRequest, _host_call_pb2.SessionResponse]  # type: ignore[assignment]
     """Carries the messages of any number of runs. The first frame must open a run. If the stream breaks, open each run
     again on a new one, and resend the calls that have no outcome yet.
@@ -92,6 +102,17 @@ class HostCallServicer(metaclass=_abc_1.ABCMeta):
     SDKs use `Session`. The unary methods follow the same rules, and are enough for an agent that makes one call at a
     time: `Open`, then `Call` for each effect (followed by `Complete`, if the answer is `Proceed`), then `Finish`.
     """
+
+    @_abc_1.abstractmethod
+    def Hello(
+        self,
+        request: _host_call_pb2.HelloRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_host_call_pb2.HelloResponse, _abc.Awaitable[_host_call_pb2.HelloResponse]]:
+        """Asks whether this daemon can serve a client of some release, and needs no token. A daemon ignores the fields that
+        it does not know, so ask before the first request of a connection. A daemon that is too old fails this with
+        REASON_DAEMON_TOO_OLD, or with UNIMPLEMENTED if it is of release 0.1.0.
+        """
 
     @_abc_1.abstractmethod
     def Session(

@@ -123,7 +123,7 @@ def test_an_agent_that_breaks_before_it_opens_its_run_fails_at_once(shared_box, 
 def test_an_environment_without_the_sdk_is_explained(shared_box, tmp_path):
     shared_box.finish(shared_box.spawn("python", "-m", "venv", "--without-pip", tmp_path / "bare"))
     shared_box.agent("async def main(input): pass", "fine.py")
-    assert "install chidorid" in shared_box.error("run", "fine.py", env={"VIRTUAL_ENV": str(tmp_path / "bare")})
+    assert "pip install" in shared_box.error("run", "fine.py", env={"VIRTUAL_ENV": str(tmp_path / "bare")})
 
 
 def test_input_that_would_be_lost_or_turn_into_text_is_a_usage_error(shared_box, tmp_path):

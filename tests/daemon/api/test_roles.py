@@ -99,6 +99,7 @@ WHO_MAY = {
     "Admin/ListTokens": OPERATORS,
     "Admin/RevokeToken": OPERATORS,
     "Tunnels/Tunnel": WORKERS,
+    "HostCall/Hello": READERS | WORKERS | BROWSERS | {"nobody", "a run"},
     "HostCall/Session": LEASE_HOLDERS,
     "HostCall/Open": LEASE_HOLDERS,
     "HostCall/Call": LEASE_HOLDERS,

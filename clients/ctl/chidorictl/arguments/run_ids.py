@@ -18,8 +18,7 @@ def complete(typed: str) -> str:
     try:
         return remote().runs.CompleteId(CompleteIdRequest(prefix=typed)).run_id
     except grpc.RpcError as error:
-        # A token that may not list runs can still name one, and an older daemon cannot complete ids.
-        if error.code() in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNIMPLEMENTED):
+        if error.code() is grpc.StatusCode.PERMISSION_DENIED:  # A token that may not list runs can still name one.
             return typed
         raise
 

@@ -33,6 +33,7 @@ async def await_reply(connection: Connection, request: pb.AskRequest, timeout_ms
                 if timeout_ms is not None:
                     request.timeout_ms = max(1, timeout_ms - round((time.monotonic() - began) * 1000))
                 try:
+                    await connection.greet()
                     return (await connection.runs.Ask(request)).reply
                 except grpc.RpcError as error:
                     await outage.wait_out(error)
@@ -59,17 +60,19 @@ async def watch(
     outage, events = Outage(connection), _Events(since)
     while True:
         request = WatchRequest(run_id=run_id, from_position=events.position, functions=functions, all_deltas=True)
-        stream = connection.history.Watch(request)
         try:
-            async for response in stream:
-                outage.end()
-                for event in events.of(response):
-                    yield event
-            return
+            await connection.greet()
+            stream = connection.history.Watch(request)
+            try:
+                async for response in stream:
+                    outage.end()
+                    for event in events.of(response):
+                        yield event
+                return
+            finally:
+                stream.cancel()
         except grpc.RpcError as error:
             await outage.wait_out(error)
-        finally:
-            stream.cancel()
         for event in events.resets():
             yield event
 

@@ -14,12 +14,15 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
+import grpc
+
 from chidori_client import errors
 from chidori_client._codec.sites import Sites
 from chidori_client._concurrency import threads
 from chidori_client._concurrency.scope import SoleRun
 from chidori_client._net.connection import Connection
 from chidori_client._net.daemon import Daemon
+from chidori_client._net.rpc_errors import error_from_rpc, is_daemon_lost
 from chidori_client._process import RUN_TOKEN
 from chidori_client._runtime import driver, recorded_clock
 from chidori_client._runtime.session import Session
@@ -32,7 +35,7 @@ _opening = threading.Lock()
 async def serve(main: driver.Main, token: str) -> None:
     """Run `main` as the agent of the run that this process was launched for."""
     os.dup2(2, 1)  # Standard output is not the run's result, so it joins standard error to keep the log in order.
-    connection, session = _connect(token, is_script=False)
+    connection, session = await _connect(token, is_script=False)
     SoleRun.scope = session.root
 
     def exit_unless_finished() -> None:
@@ -54,9 +57,15 @@ def open_script_run() -> None:
             atexit.register(lambda: _on_loop(session.send_notes()))
 
 
-def _connect(token: str, *, is_script: bool) -> tuple[Connection, Session]:
+async def _connect(token: str, *, is_script: bool) -> tuple[Connection, Session]:
     daemon = Daemon()
     connection = Connection(daemon, daemon.address())
+    try:
+        await connection.greet()
+    except grpc.RpcError as error:
+        if not is_daemon_lost(error):  # The session waits for a daemon that is lost.
+            print(f"error: {error_from_rpc(error, connection.address)}", file=sys.stderr, flush=True)
+            os._exit(1)
     sites = Sites(os.environ.get("CHIDORI_SOURCE_ROOT", os.getcwd()))
     session = connection.sessions.open(token, sites, is_script=is_script)
     session.clock = recorded_clock.attach(session.root)
@@ -71,7 +80,7 @@ def _exit_as_if_killed(session: Session) -> None:
 
 
 async def _open_script_session(token: str) -> Session:
-    _, session = _connect(token, is_script=True)
+    _, session = await _connect(token, is_script=True)
     session.closed.add_done_callback(lambda _: _exit_as_if_killed(session))
     await asyncio.shield(session.opened)
     return session

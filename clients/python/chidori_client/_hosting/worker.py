@@ -56,7 +56,9 @@ class Worker:
         try:
             while not draining.is_set():
                 try:
-                    await self._take_runs()
+                    await self._connection.greet()
+                    if not draining.is_set():
+                        await self._take_runs()
                 except grpc.RpcError as error:
                     await self._connection.await_daemon(error)
             if self._running:

@@ -14,7 +14,10 @@ from chidori_client._net import channels
 from chidori_client._net.daemon import Daemon
 from chidori_client._net.multiplexer import Multiplexer
 from chidori_client._net.rpc_errors import error_from_rpc, is_daemon_lost
+from chidori_proto.release import VERSION
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
+from chidori_proto.v1.host_call_pb2 import HelloRequest
+from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 
 T = TypeVar("T")
@@ -37,22 +40,27 @@ class Connection:
         self.runs = RunsStub(self._channel)
         self.history = HistoryStub(self._channel)
         self.sessions = Multiplexer(daemon, address, self._channel)
-        self.has_answered = False
+        self._has_answered = False
 
     async def close(self) -> None:
         await self.sessions.close()
         await self._channel.close()
 
+    async def greet(self) -> None:
+        """Check, once, that the daemon is not too old. Call it before any RPC; it fails as that RPC would."""
+        if not self._has_answered:
+            await HostCallStub(self._channel).Hello(HelloRequest(release=VERSION))
+            self._has_answered = True
+
     async def request(self, method: Callable[[Any], Awaitable[T]], request: Any) -> T:
         """Send a request that is safe to repeat, and retry it through a restart or a failover."""
         for tries in count(1):
             try:
-                response = await method(request)
-                self.has_answered = True
-                return response
+                await self.greet()
+                return await method(request)
             except grpc.RpcError as error:
                 is_temporary = self._found_token() or is_daemon_lost(error)
-                may_fail_over = "," in self.address or (self._daemon.named_address and self.has_answered)
+                may_fail_over = "," in self.address or (self._daemon.named_address and self._has_answered)
                 if not is_temporary or tries >= (_LONGEST_OUTAGE_S / _RETRY_S if may_fail_over else _RETRIES):
                     raise error_from_rpc(error, self.address) from None
             await asyncio.to_thread(self._daemon.address)
@@ -88,7 +96,6 @@ class Outage:
     def end(self) -> None:
         """Note that the daemon has answered."""
         self._began = None
-        self._connection.has_answered = True
 
     async def wait_out(self, error: grpc.RpcError) -> None:
         """Return when the request that `error` broke should be sent again. Raise if that cannot help."""

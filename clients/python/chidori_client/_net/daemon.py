@@ -4,7 +4,6 @@ import fcntl
 import os
 import socket
 import subprocess
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -13,6 +12,7 @@ from pathlib import Path
 import grpc
 
 from chidori_client._net import channels
+from chidori_client._net.daemon_program import daemon_command
 from chidori_client.errors import DaemonUnavailable
 from chidori_proto.discovery import EXIT_HOME_LOCKED, OPERATOR_TOKEN_FILE, Announcement, default_home
 
@@ -114,7 +114,7 @@ class Daemon:
             env["CHIDORI_CONFIG"] = os.path.abspath(config)
         with open(self.log_path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
             child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "chidorid", *flags],
+                [*daemon_command(), *flags],
                 cwd="/",
                 env=env,
                 stdin=stdin,

@@ -7,6 +7,7 @@ import grpc
 from chidori_client._codec.reasons import ERROR_BY_REASON
 from chidori_client.errors import ChidoriError, DaemonUnavailable, InvalidCall
 from chidori_proto.discovery import REASON_KEY
+from chidori_proto.release import VERSION
 from chidori_proto.v1.common_pb2 import Reason
 
 
@@ -21,6 +22,11 @@ def error_from_rpc(error: grpc.RpcError, address: str) -> ChidoriError:
     reason = next((value for key, value in metadata if key == REASON_KEY), "")
     if reason in Reason.keys():  # noqa: SIM118 (an enum of protobuf is not a mapping)
         return ERROR_BY_REASON.get(Reason.Value(reason), ChidoriError)(error.details())
+    if error.code() is grpc.StatusCode.UNIMPLEMENTED:  # A daemon of release 0.1.0 answers `Hello` so.
+        return ChidoriError(
+            f"the daemon at {address} is too old for this client, of release {VERSION}; "
+            "upgrade chidorid, then restart it: chidorictl daemon restart"
+        )
     if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
         return InvalidCall(f"the request is over the daemon's limit (limits.value_bytes): {error.details()}")
     return DaemonUnavailable(f"no answer from the daemon at {address}; see `chidorictl daemon status`")

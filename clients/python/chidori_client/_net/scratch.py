@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from chidori_client._net.daemon import Daemon
+from chidori_client._net.daemon_program import daemon_command
 from chidori_client._settings import provider_variables
 
 
@@ -17,6 +18,7 @@ class ScratchDaemon(Daemon):
     def __init__(self, *, with_keys: bool) -> None:
         """Start the daemon without waiting for it. Unless `with_keys` is set, it gets no provider's key."""
         super().__init__()
+        daemon_command()  # If there is none, this fails before a folder is made.
         hidden = () if with_keys else provider_variables()
         env = {name: value for name, value in os.environ.items() if name not in hidden}
         if (self.home / "config.toml").is_file():  # The user's runners and limits apply here too.

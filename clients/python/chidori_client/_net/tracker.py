@@ -11,8 +11,10 @@ from functools import partial
 from typing import Any
 
 import grpc
-from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
-from grpc_health.v1.health_pb2_grpc import HealthStub
+
+# The health service is called with plain bytes. Its own package would force the newest gRPC on an agent's environment.
+_CHECK = "/grpc.health.v1.Health/Check"
+_SERVING = b"\x08\x01"
 
 _CHECK_TIMEOUT_S = 1.0
 _PAUSE_S = 1.0
@@ -88,7 +90,8 @@ class Tracker:
     @contextmanager
     def _stubs(self) -> Iterator[dict[str, Any]]:
         with ExitStack() as stack:
-            yield {each: HealthStub(stack.enter_context(self._open_channel(each))) for each in self._addresses}
+            channels = {each: stack.enter_context(self._open_channel(each)) for each in self._addresses}
+            yield {each: channel.unary_unary(_CHECK) for each, channel in channels.items()}
 
     def _check(self, stubs: Mapping[str, Any]) -> bool:
         """Ask all the daemons at once, and choose. Return whether the chosen one has answered."""
@@ -98,7 +101,7 @@ class Tracker:
             answers.put((address, _health_of(call)))
 
         for address, stub in stubs.items():
-            call = stub.Check.future(HealthCheckRequest(), timeout=_CHECK_TIMEOUT_S)
+            call = stub.future(b"", timeout=_CHECK_TIMEOUT_S)
             call.add_done_callback(partial(note, address))
         # Two addresses may lead to one daemon, so an address that is in use is not left before it has had its say.
         is_in_use, found = time.monotonic() - self._answered_at < _LONGEST_SILENCE_S, dict[str, Health]()
@@ -115,5 +118,5 @@ class Tracker:
 
 def _health_of(call: Any) -> Health:
     if call.code() is grpc.StatusCode.OK:
-        return Health.ACTIVE if call.result().status == HealthCheckResponse.SERVING else Health.STANDBY
+        return Health.ACTIVE if call.result() == _SERVING else Health.STANDBY
     return Health.SILENT if call.code() is grpc.StatusCode.DEADLINE_EXCEEDED else Health.DOWN

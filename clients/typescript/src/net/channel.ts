@@ -11,9 +11,14 @@ import {
   type MessageShape,
   toBinary,
 } from "@bufbuild/protobuf";
-import { type ChidoriError, DaemonUnavailable, fromReason, InvalidCall, messageOf } from "../errors.js";
+import { ChidoriError, DaemonUnavailable, fromReason, InvalidCall, messageOf } from "../errors.js";
 import { ReasonSchema } from "../gen/chidori_proto/v1/common_pb.js";
-import { HeartbeatRequestSchema, HeartbeatResponseSchema } from "../gen/chidori_proto/v1/host_call_pb.js";
+import {
+  HeartbeatRequestSchema,
+  HeartbeatResponseSchema,
+  HelloRequestSchema,
+} from "../gen/chidori_proto/v1/host_call_pb.js";
+import { VERSION } from "../gen/release.js";
 
 /** What the thread is started with. */
 export type ThreadSetup = { targets: Target[]; caCertificates?: string };
@@ -45,7 +50,7 @@ export interface Rpc<I extends DescMessage> {
   ended: Promise<ChidoriError | undefined>;
 }
 
-const [OK, CANCELLED, RESOURCE_EXHAUSTED] = [0, 1, 8];
+const [OK, CANCELLED, RESOURCE_EXHAUSTED, UNIMPLEMENTED] = [0, 1, 8, 12];
 
 /** Reads a monotonic clock that all threads share. */
 export const monotonicMs = (): number => Number(process.hrtime.bigint()) / 1e6;
@@ -60,6 +65,11 @@ export class Channel {
   hasAnswered = false;
   /** Whether the daemon is on this host. */
   readonly isLocal: boolean;
+  /** Called if the daemon is too old for this SDK. The RPCs that were started fail with the same error. */
+  onRefusal?: (error: ChidoriError) => void;
+  #isAccepted = false;
+  /** While a greeting is unanswered, this keeps what each RPC has to send. */
+  #waiting?: Map<number, ToThread[]>;
   #thread: Worker;
   #rpcs = new Map<number, { data(data: Uint8Array): void; end(status: Status): void }>();
   #leases = new Map<string, { renewedAt: number; ttlMs: number }>();
@@ -99,6 +109,7 @@ export class Channel {
     const id = ++this.#lastId;
     const [input, output]: [I, O] = [method.input, method.output];
     this.hold(id, !background);
+    if (!this.#isAccepted) (this.#waiting ?? this.#greet()).set(id, []);
     this.#post({ kind: "open", id, path: `/${method.parent.typeName}/${method.name}`, token: this.token });
     const ended = new Promise<Status>((end) => {
       this.#rpcs.set(id, { data: (data) => onMessage(fromBinary(output, data)), end });
@@ -107,7 +118,10 @@ export class Channel {
     return {
       write: (message) => this.#post({ kind: "write", id, data: toBinary(input, create(input, message)) }),
       end: () => this.#post({ kind: "end", id }),
-      cancel: () => this.#post({ kind: "cancel", id }),
+      cancel: () => {
+        if (this.#waiting?.delete(id)) this.#rpcs.get(id)?.end({ code: CANCELLED, details: "", reason: "" });
+        else this.#post({ kind: "cancel", id });
+      },
       ended: ended.then((status) => {
         this.#rpcs.delete(id);
         this.hold(id, false);
@@ -140,8 +154,32 @@ export class Channel {
     await this.#thread.terminate();
   }
 
+  /** Asks whether the daemon can serve this release. The RPCs that wait meanwhile go on, or fail as this one does. */
+  #greet(): Map<number, ToThread[]> {
+    const [id, waiting] = [++this.#lastId, new Map<number, ToThread[]>()];
+    const end = (status: Status) => {
+      this.#rpcs.delete(id);
+      this.#waiting = undefined;
+      this.#isAccepted = status.code === OK;
+      if (status.reason || status.code === UNIMPLEMENTED) this.onRefusal?.(this.#errorOf(status));
+      for (const [other, messages] of waiting) {
+        if (this.#isAccepted) for (const message of messages) this.#post(message);
+        else this.#rpcs.get(other)?.end(status);
+      }
+    };
+    this.#rpcs.set(id, { data: () => {}, end });
+    const data = toBinary(HelloRequestSchema, create(HelloRequestSchema, { release: VERSION }));
+    this.#post({ kind: "open", id, path: "/chidori.v1.HostCall/Hello", token: "" });
+    this.#post({ kind: "write", id, data });
+    this.#post({ kind: "end", id });
+    this.#waiting = waiting;
+    return waiting;
+  }
+
   #post(message: ToThread): void {
-    this.#thread.postMessage(message);
+    const kept = "id" in message && this.#waiting?.get(message.id);
+    if (kept) kept.push(message);
+    else this.#thread.postMessage(message);
   }
 
   #receive(message: FromThread): void {
@@ -160,6 +198,13 @@ export class Channel {
   #errorOf({ code, details, reason }: Status): ChidoriError {
     const known = ReasonSchema.values.find((each) => each.name === reason);
     if (known) return fromReason(known.number, details);
+    if (code === UNIMPLEMENTED) {
+      // A daemon of release 0.1.0 answers the greeting so.
+      return new ChidoriError(
+        `the daemon at ${this.address} is too old for this client, of release ${VERSION}; ` +
+          "upgrade chidorid, then restart it: chidorictl daemon restart",
+      );
+    }
     if (code === RESOURCE_EXHAUSTED) {
       return new InvalidCall(`the request is over the daemon's limit (limits.value_bytes): ${details}`);
     }

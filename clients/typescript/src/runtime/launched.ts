@@ -40,7 +40,12 @@ export async function serveLaunched(main: Main): Promise<never> {
 
 function open(): Session {
   const daemon = new Daemon();
-  const link = new Link(daemon, new Channel(daemon.namedAddress, ""));
+  const channel = new Channel(daemon.namedAddress, "");
+  channel.onRefusal = (error) => {
+    console.error("error: %s", error.message);
+    process.exit(1);
+  };
+  const link = new Link(daemon, channel);
   const { CHIDORI_SOURCE_ROOT = process.cwd(), CHIDORI_PINNED_ROOT } = process.env;
   const opened = link.open(token ?? "", new Sites(CHIDORI_SOURCE_ROOT, CHIDORI_PINNED_ROOT), !hasMain);
   opened.isLaunched = true;

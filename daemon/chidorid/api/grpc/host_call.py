@@ -87,6 +87,10 @@ class HostCallService(HostCallServicer):
         await stream.wait_until_dispatched()
         self._committer.after_pending(grant.release)
 
+    @rpc(HostCallOperations.hello)
+    async def Hello(self, request: pb.HelloRequest, context: Context) -> pb.HelloResponse:
+        return pb.HelloResponse(release=self._host_calls.hello(request.release))
+
     @rpc(HostCallOperations.open)
     async def Open(self, request: pb.OpenRequest, context: Context) -> pb.OpenResponse:
         return await self._host_calls.open(request.token)

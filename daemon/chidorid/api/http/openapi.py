@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Iterable, Iterator
-from importlib.metadata import version
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
+from chidori_proto.release import VERSION
 from chidorid.api.http.errors import ErrorResponse
 from chidorid.api.http.routing import EVENT_STREAM, JSON, JsonBody, Route, routes_of
 
@@ -42,7 +42,7 @@ def document(groups: Iterable[type]) -> Json:
     error = {JSON: {"schema": schemas[ErrorResponse, "serialization"]}}
     return {
         "openapi": "3.1.0",
-        "info": {"title": "chidorid", "version": version("chidorid")},
+        "info": {"title": "chidorid", "version": VERSION},
         "security": [{"token": []}],
         "paths": paths,
         "components": {

@@ -4,13 +4,13 @@ import hmac
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
 
 import grpc
 
 from chidori_journal.errors import Forbidden
+from chidori_proto.release import VERSION
 from chidori_proto.v1 import admin_pb2 as pb
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidorid.api.grpc.errors import Context, abort
@@ -69,7 +69,7 @@ class StandbyAdmin:
             tcp_address=self._location.tcp_address,
             http_url=self._location.http_url(),
             home=str(self._location.home),
-            version=version("chidorid"),
+            version=VERSION,
             started_at_ms=self._started_at_ms,
         )
 

@@ -6,13 +6,14 @@ import typer
 from chidori_client import errors
 from chidori_client.tooling import Daemon, channels
 from chidori_common.views import service
+from chidori_proto.release import VERSION
 from chidori_proto.v1 import admin_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidorictl.arguments.options import Json
 from chidorictl.daemon_control import own_daemon, require_valid_config, stop_daemon
 from chidorictl.exits import Exit
 from chidorictl.remote import remote
-from chidorictl.views.output import show, show_json
+from chidorictl.views.output import say, show, show_json
 from chidorictl.views.service import daemon_line, limit_line, mirror_line, receiver_line
 
 app = typer.Typer(help="Start, stop and inspect the daemon.", no_args_is_help=True, rich_markup_mode=None)
@@ -67,6 +68,9 @@ def status(json: Json = False) -> Exit:
         if error.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
             raise
         raise errors.DaemonUnavailable(f"no answer from the daemon at {address}; see its log") from None
+    if found.version != VERSION:
+        restart = "" if daemon.named_address else f"; `chidorictl daemon restart` starts one of {VERSION}"
+        say(f"note: the daemon is of release {found.version}, and chidorictl of {VERSION}{restart}")
     if json:
         show_json(service.status(found))
     else:

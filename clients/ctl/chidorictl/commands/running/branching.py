@@ -121,7 +121,7 @@ def _conditions(run: runs_pb2.Run, model: str, run_policy: Terms) -> pb.Conditio
 
 
 def _edit(folder: Path, source: Source, launch: runs_pb2.Launch) -> Source:
-    python = launch.python or agents.callers_python()
+    python = agents.python_of(launch)
     editor = os.environ.get("EDITOR") or os.environ.get("VISUAL") or "vi"
     # The editor is run through the shell, as git does it, since the variable may hold arguments.
     if code := subprocess.run(["sh", "-c", f'{editor} "$@"', "sh", folder / source.entry], check=False).returncode:

@@ -253,7 +253,7 @@ def _resume(run: pb.Run, *, run_policy: Terms, allow_source_change: bool, retry_
         lax=lax or settings.lax_by_default(),
         env=agents.passed_env(launch),
         caller_variables=settings.provider_variables(),
-        python=agents.callers_python(),
+        python=agents.python_of(launch),
     )
     # A rule may have been added to get past a divergence.
     if launch.source_root and (folder := Path(launch.source_root, launch.entry).parent).is_dir():
@@ -263,8 +263,7 @@ def _resume(run: pb.Run, *, run_policy: Terms, allow_source_change: bool, retry_
     has_files = bool(launch.source_root) and not installed.is_command(launch)
     if has_files and not has_own_copy and run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):
         if (entry := Path(launch.source_root, launch.entry)).exists():
-            python = launch.python if Path(launch.python).is_file() else request.python
-            request.source.CopyFrom(agents.read_source(entry, Path(launch.source_root), python))
+            request.source.CopyFrom(agents.read_source(entry, Path(launch.source_root), request.python))
         else:
             say(f"{entry} is gone, so the run goes on with its recorded source")
     return remote().runs.Resume(request).run

@@ -14,7 +14,45 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/host_call.proto.
  */
 export const file_chidori_proto_v1_host_call: GenFile = /*@__PURE__*/
-  fileDesc("CiBjaGlkb3JpX3Byb3RvL3YxL2hvc3RfY2FsbC5wcm90bxIKY2hpZG9yaS52MSJWCg5TZXNzaW9uUmVxdWVzdBIqCghtZXNzYWdlcxgBIAMoCzIYLmNoaWRvcmkudjEuQWdlbnRNZXNzYWdlEhgKEG5leHRfZnJhbWVfYnl0ZXMYAiABKAQiPgoPU2Vzc2lvblJlc3BvbnNlEisKCG1lc3NhZ2VzGAEgAygLMhkuY2hpZG9yaS52MS5EYWVtb25NZXNzYWdlIt8CCgxBZ2VudE1lc3NhZ2USDgoGaGFuZGxlGAEgASgEEicKBG9wZW4YAiABKAsyFy5jaGlkb3JpLnYxLk9wZW5SZXF1ZXN0SAASIAoEY2FsbBgDIAEoCzIQLmNoaWRvcmkudjEuQ2FsbEgAEiwKCmNvbXBsZXRpb24YBCABKAsyFi5jaGlkb3JpLnYxLkNvbXBsZXRpb25IABIkCgZjYW5jZWwYBSABKAsyEi5jaGlkb3JpLnYxLkNhbmNlbEgAEiYKB2Jsb2NrZWQYBiABKAsyEy5jaGlkb3JpLnYxLkJsb2NrZWRIABIkCgZmaW5pc2gYByABKAsyEi5jaGlkb3JpLnYxLkZpbmlzaEgAEiYKB3JlbGVhc2UYCCABKAsyEy5jaGlkb3JpLnYxLlJlbGVhc2VIABIiCgV0YWtlbhgJIAEoCzIRLmNoaWRvcmkudjEuVGFrZW5IAEIGCgRib2R5IrsCCg1EYWVtb25NZXNzYWdlEg4KBmhhbmRsZRgBIAEoBBIqCgZvcGVuZWQYAiABKAsyGC5jaGlkb3JpLnYxLk9wZW5SZXNwb25zZUgAEiYKB3Byb2NlZWQYAyABKAsyEy5jaGlkb3JpLnYxLlByb2NlZWRIABImCgdvdXRjb21lGAQgASgLMhMuY2hpZG9yaS52MS5PdXRjb21lSAASJgoFZGVsdGEYBSABKAsyFS5jaGlkb3JpLnYxLkNhbGxEZWx0YUgAEiAKBGxpdmUYBiABKAsyEC5jaGlkb3JpLnYxLkxpdmVIABIkCgZjbG9zZWQYByABKAsyEi5jaGlkb3JpLnYxLkNsb3NlZEgAEiYKB3N0cmV0Y2gYCCABKAsyEy5jaGlkb3JpLnYxLlN0cmV0Y2hIAEIGCgRib2R5ImgKC09wZW5SZXF1ZXN0Eg0KBXRva2VuGAEgASgJEiYKCHJlY2VpdmVkGAIgAygLMhQuY2hpZG9yaS52MS5TZXFSYW5nZRIOCgZzY3JpcHQYAyABKAgSEgoKcmVhZF9haGVhZBgEIAEoCCKgAQoMT3BlblJlc3BvbnNlEg4KBnJ1bl9pZBgBIAEoCRINCgVpbnB1dBgCIAEoDBIMCgRzZWVkGAMgASgJEhQKDGxlYXNlX3R0bF9tcxgEIAEoDRIiCgZsaW1pdHMYBSABKAsyEi5jaGlkb3JpLnYxLkxpbWl0cxIUCgxzZW5kX3NvdXJjZXMYBiABKAgSEwoLZ2F0ZXdheV91cmwYByABKAkiQgoGTGltaXRzEhMKC3ZhbHVlX2J5dGVzGAEgASgNEg8KB25lc3RpbmcYAiABKA0SEgoKb3Blbl9jYWxscxgDIAEoDSK0AgoEQ2FsbBIOCgZudW1iZXIYASABKAQSDgoGcGFyZW50GAIgASgEEhAKCGZ1bmN0aW9uGAMgASgJEgwKBGFyZ3MYBCABKAwSCwoDa2V5GAUgASgJEhIKCmlkZW1wb3RlbnQYBiABKAgSDwoHc3RhcnRlZBgHIAEoCBIMCgRzaXRlGAggASgJEi4KB3NvdXJjZXMYCSADKAsyHS5jaGlkb3JpLnYxLkNhbGwuU291cmNlc0VudHJ5EhAKCGRlZmF1bHRzGAogASgMEiYKBXJldHJ5GBQgASgLMhcuY2hpZG9yaS52MS5SZXRyeVBvbGljeRpCCgxTb3VyY2VzRW50cnkSCwoDa2V5GAEgASgJEiEKBXZhbHVlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2U6AjgBIsQBCgtSZXRyeVBvbGljeRIVCghhdHRlbXB0cxgBIAEoA0gAiAEBEhYKCWJhY2tvZmZfcxgCIAEoAUgBiAEBEhMKBmZhY3RvchgDIAEoAUgCiAEBEhoKDW1heF9iYWNrb2ZmX3MYBCABKAFIA4gBARINCgVjb2RlcxgFIAMoBRIOCgZlcnJvcnMYBiADKAlCCwoJX2F0dGVtcHRzQgwKCl9iYWNrb2ZmX3NCCQoHX2ZhY3RvckIQCg5fbWF4X2JhY2tvZmZfcyKMAQoKQ29tcGxldGlvbhIOCgZudW1iZXIYASABKAQSDgoGcmVzdWx0GAIgASgMEiQKB2ZhaWx1cmUYAyABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSFAoMa2VlcHNfcmVzdWx0GAQgASgIEg8KB2F0dGVtcHQYBSABKA0SEQoJcGVybWFuZW50GAYgASgIIhgKBkNhbmNlbBIOCgZudW1iZXIYASABKAQiKQoHQmxvY2tlZBIQCghyZWNlaXZlZBgBIAEoBBIMCgRpZGxlGAIgASgIIlEKBkZpbmlzaBIOCgZvdXRwdXQYASABKAwSJAoHZmFpbHVyZRgCIAEoCzITLmNoaWRvcmkudjEuRmFpbHVyZRIRCgljYXVzZV9zZXEYAyABKAQiCQoHUmVsZWFzZSJDCgdQcm9jZWVkEg4KBm51bWJlchgBIAEoBBIXCg9pZGVtcG90ZW5jeV9rZXkYAiABKAkSDwoHYXR0ZW1wdBgDIAEoDSKPAQoHT3V0Y29tZRIOCgZudW1iZXIYASABKAQSCwoDc2VxGAIgASgEEg4KBnJlc3VsdBgDIAEoDBIkCgdmYWlsdXJlGAQgASgLMhMuY2hpZG9yaS52MS5GYWlsdXJlEhQKDGFzX2NvbXBsZXRlZBgFIAEoCBINCgVhdF9tcxgGIAEoBBIMCgRzZWVkGAcgASgJIj0KCUNhbGxEZWx0YRIOCgZudW1iZXIYASABKAQSIAoFZGVsdGEYAiABKAsyES5jaGlkb3JpLnYxLkRlbHRhIikKBExpdmUSDgoGcGFyZW50GAEgASgEEhEKCWFza19maXJzdBgCIAEoCCJGCgdTdHJldGNoEhQKDGFmdGVyX251bWJlchgBIAEoBBIlCgdlbnRyaWVzGAIgAygLMhQuY2hpZG9yaS52MS5SZWNvcmRlZCJlCghSZWNvcmRlZBILCgNzZXEYASABKAQSEAoIZnVuY3Rpb24YAiABKAkSCwoDa2V5GAMgASgJEg4KBmRpZ2VzdBgEIAEoCRIOCgZyZXN1bHQYBSABKAwSDQoFYXRfbXMYBiABKAQiFgoFVGFrZW4SDQoFY291bnQYASABKA0iswEKBkNsb3NlZBIiCgZyZWFzb24YASABKA4yEi5jaGlkb3JpLnYxLlJlYXNvbhIPCgdtZXNzYWdlGAIgASgJEioKCmRpdmVyZ2VuY2UYAyABKAsyFi5jaGlkb3JpLnYxLkRpdmVyZ2VuY2USDgoGb3V0cHV0GAQgASgMEiQKB2ZhaWx1cmUYBSABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSEgoKbmV4dF90b2tlbhgGIAEoCSJKCgtDYWxsUmVxdWVzdBINCgV0b2tlbhgBIAEoCRIeCgRjYWxsGAIgASgLMhAuY2hpZG9yaS52MS5DYWxsEgwKBGlkbGUYAyABKAgiaAoMQ2FsbFJlc3BvbnNlEiYKB3Byb2NlZWQYASABKAsyEy5jaGlkb3JpLnYxLlByb2NlZWRIABImCgdvdXRjb21lGAIgASgLMhMuY2hpZG9yaS52MS5PdXRjb21lSABCCAoGYW5zd2VyIloKD0NvbXBsZXRlUmVxdWVzdBINCgV0b2tlbhgBIAEoCRIqCgpjb21wbGV0aW9uGAIgASgLMhYuY2hpZG9yaS52MS5Db21wbGV0aW9uEgwKBGlkbGUYAyABKAgiXgoQQ29tcGxldGVSZXNwb25zZRIkCgdvdXRjb21lGAEgASgLMhMuY2hpZG9yaS52MS5PdXRjb21lEiQKB3Byb2NlZWQYAiABKAsyEy5jaGlkb3JpLnYxLlByb2NlZWQiIgoQSGVhcnRiZWF0UmVxdWVzdBIOCgZ0b2tlbnMYASADKAkiIQoRSGVhcnRiZWF0UmVzcG9uc2USDAoEbG9zdBgBIAMoCSJCCg1GaW5pc2hSZXF1ZXN0Eg0KBXRva2VuGAEgASgJEiIKBmZpbmlzaBgCIAEoCzISLmNoaWRvcmkudjEuRmluaXNoIhAKDkZpbmlzaFJlc3BvbnNlMpoDCghIb3N0Q2FsbBJGCgdTZXNzaW9uEhouY2hpZG9yaS52MS5TZXNzaW9uUmVxdWVzdBobLmNoaWRvcmkudjEuU2Vzc2lvblJlc3BvbnNlKAEwARI5CgRPcGVuEhcuY2hpZG9yaS52MS5PcGVuUmVxdWVzdBoYLmNoaWRvcmkudjEuT3BlblJlc3BvbnNlEjkKBENhbGwSFy5jaGlkb3JpLnYxLkNhbGxSZXF1ZXN0GhguY2hpZG9yaS52MS5DYWxsUmVzcG9uc2USRQoIQ29tcGxldGUSGy5jaGlkb3JpLnYxLkNvbXBsZXRlUmVxdWVzdBocLmNoaWRvcmkudjEuQ29tcGxldGVSZXNwb25zZRJICglIZWFydGJlYXQSHC5jaGlkb3JpLnYxLkhlYXJ0YmVhdFJlcXVlc3QaHS5jaGlkb3JpLnYxLkhlYXJ0YmVhdFJlc3BvbnNlEj8KBkZpbmlzaBIZLmNoaWRvcmkudjEuRmluaXNoUmVxdWVzdBoaLmNoaWRvcmkudjEuRmluaXNoUmVzcG9uc2ViBnByb3RvMw", [file_chidori_proto_v1_common]);
+  fileDesc("CiBjaGlkb3JpX3Byb3RvL3YxL2hvc3RfY2FsbC5wcm90bxIKY2hpZG9yaS52MSIfCgxIZWxsb1JlcXVlc3QSDwoHcmVsZWFzZRgBIAEoCSIgCg1IZWxsb1Jlc3BvbnNlEg8KB3JlbGVhc2UYASABKAkiVgoOU2Vzc2lvblJlcXVlc3QSKgoIbWVzc2FnZXMYASADKAsyGC5jaGlkb3JpLnYxLkFnZW50TWVzc2FnZRIYChBuZXh0X2ZyYW1lX2J5dGVzGAIgASgEIj4KD1Nlc3Npb25SZXNwb25zZRIrCghtZXNzYWdlcxgBIAMoCzIZLmNoaWRvcmkudjEuRGFlbW9uTWVzc2FnZSLfAgoMQWdlbnRNZXNzYWdlEg4KBmhhbmRsZRgBIAEoBBInCgRvcGVuGAIgASgLMhcuY2hpZG9yaS52MS5PcGVuUmVxdWVzdEgAEiAKBGNhbGwYAyABKAsyEC5jaGlkb3JpLnYxLkNhbGxIABIsCgpjb21wbGV0aW9uGAQgASgLMhYuY2hpZG9yaS52MS5Db21wbGV0aW9uSAASJAoGY2FuY2VsGAUgASgLMhIuY2hpZG9yaS52MS5DYW5jZWxIABImCgdibG9ja2VkGAYgASgLMhMuY2hpZG9yaS52MS5CbG9ja2VkSAASJAoGZmluaXNoGAcgASgLMhIuY2hpZG9yaS52MS5GaW5pc2hIABImCgdyZWxlYXNlGAggASgLMhMuY2hpZG9yaS52MS5SZWxlYXNlSAASIgoFdGFrZW4YCSABKAsyES5jaGlkb3JpLnYxLlRha2VuSABCBgoEYm9keSK7AgoNRGFlbW9uTWVzc2FnZRIOCgZoYW5kbGUYASABKAQSKgoGb3BlbmVkGAIgASgLMhguY2hpZG9yaS52MS5PcGVuUmVzcG9uc2VIABImCgdwcm9jZWVkGAMgASgLMhMuY2hpZG9yaS52MS5Qcm9jZWVkSAASJgoHb3V0Y29tZRgEIAEoCzITLmNoaWRvcmkudjEuT3V0Y29tZUgAEiYKBWRlbHRhGAUgASgLMhUuY2hpZG9yaS52MS5DYWxsRGVsdGFIABIgCgRsaXZlGAYgASgLMhAuY2hpZG9yaS52MS5MaXZlSAASJAoGY2xvc2VkGAcgASgLMhIuY2hpZG9yaS52MS5DbG9zZWRIABImCgdzdHJldGNoGAggASgLMhMuY2hpZG9yaS52MS5TdHJldGNoSABCBgoEYm9keSJoCgtPcGVuUmVxdWVzdBINCgV0b2tlbhgBIAEoCRImCghyZWNlaXZlZBgCIAMoCzIULmNoaWRvcmkudjEuU2VxUmFuZ2USDgoGc2NyaXB0GAMgASgIEhIKCnJlYWRfYWhlYWQYBCABKAgioAEKDE9wZW5SZXNwb25zZRIOCgZydW5faWQYASABKAkSDQoFaW5wdXQYAiABKAwSDAoEc2VlZBgDIAEoCRIUCgxsZWFzZV90dGxfbXMYBCABKA0SIgoGbGltaXRzGAUgASgLMhIuY2hpZG9yaS52MS5MaW1pdHMSFAoMc2VuZF9zb3VyY2VzGAYgASgIEhMKC2dhdGV3YXlfdXJsGAcgASgJIkIKBkxpbWl0cxITCgt2YWx1ZV9ieXRlcxgBIAEoDRIPCgduZXN0aW5nGAIgASgNEhIKCm9wZW5fY2FsbHMYAyABKA0itAIKBENhbGwSDgoGbnVtYmVyGAEgASgEEg4KBnBhcmVudBgCIAEoBBIQCghmdW5jdGlvbhgDIAEoCRIMCgRhcmdzGAQgASgMEgsKA2tleRgFIAEoCRISCgppZGVtcG90ZW50GAYgASgIEg8KB3N0YXJ0ZWQYByABKAgSDAoEc2l0ZRgIIAEoCRIuCgdzb3VyY2VzGAkgAygLMh0uY2hpZG9yaS52MS5DYWxsLlNvdXJjZXNFbnRyeRIQCghkZWZhdWx0cxgKIAEoDBImCgVyZXRyeRgUIAEoCzIXLmNoaWRvcmkudjEuUmV0cnlQb2xpY3kaQgoMU291cmNlc0VudHJ5EgsKA2tleRgBIAEoCRIhCgV2YWx1ZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlOgI4ASLEAQoLUmV0cnlQb2xpY3kSFQoIYXR0ZW1wdHMYASABKANIAIgBARIWCgliYWNrb2ZmX3MYAiABKAFIAYgBARITCgZmYWN0b3IYAyABKAFIAogBARIaCg1tYXhfYmFja29mZl9zGAQgASgBSAOIAQESDQoFY29kZXMYBSADKAUSDgoGZXJyb3JzGAYgAygJQgsKCV9hdHRlbXB0c0IMCgpfYmFja29mZl9zQgkKB19mYWN0b3JCEAoOX21heF9iYWNrb2ZmX3MijAEKCkNvbXBsZXRpb24SDgoGbnVtYmVyGAEgASgEEg4KBnJlc3VsdBgCIAEoDBIkCgdmYWlsdXJlGAMgASgLMhMuY2hpZG9yaS52MS5GYWlsdXJlEhQKDGtlZXBzX3Jlc3VsdBgEIAEoCBIPCgdhdHRlbXB0GAUgASgNEhEKCXBlcm1hbmVudBgGIAEoCCIYCgZDYW5jZWwSDgoGbnVtYmVyGAEgASgEIikKB0Jsb2NrZWQSEAoIcmVjZWl2ZWQYASABKAQSDAoEaWRsZRgCIAEoCCJRCgZGaW5pc2gSDgoGb3V0cHV0GAEgASgMEiQKB2ZhaWx1cmUYAiABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSEQoJY2F1c2Vfc2VxGAMgASgEIgkKB1JlbGVhc2UiQwoHUHJvY2VlZBIOCgZudW1iZXIYASABKAQSFwoPaWRlbXBvdGVuY3lfa2V5GAIgASgJEg8KB2F0dGVtcHQYAyABKA0ijwEKB091dGNvbWUSDgoGbnVtYmVyGAEgASgEEgsKA3NlcRgCIAEoBBIOCgZyZXN1bHQYAyABKAwSJAoHZmFpbHVyZRgEIAEoCzITLmNoaWRvcmkudjEuRmFpbHVyZRIUCgxhc19jb21wbGV0ZWQYBSABKAgSDQoFYXRfbXMYBiABKAQSDAoEc2VlZBgHIAEoCSI9CglDYWxsRGVsdGESDgoGbnVtYmVyGAEgASgEEiAKBWRlbHRhGAIgASgLMhEuY2hpZG9yaS52MS5EZWx0YSIpCgRMaXZlEg4KBnBhcmVudBgBIAEoBBIRCglhc2tfZmlyc3QYAiABKAgiRgoHU3RyZXRjaBIUCgxhZnRlcl9udW1iZXIYASABKAQSJQoHZW50cmllcxgCIAMoCzIULmNoaWRvcmkudjEuUmVjb3JkZWQiZQoIUmVjb3JkZWQSCwoDc2VxGAEgASgEEhAKCGZ1bmN0aW9uGAIgASgJEgsKA2tleRgDIAEoCRIOCgZkaWdlc3QYBCABKAkSDgoGcmVzdWx0GAUgASgMEg0KBWF0X21zGAYgASgEIhYKBVRha2VuEg0KBWNvdW50GAEgASgNIrMBCgZDbG9zZWQSIgoGcmVhc29uGAEgASgOMhIuY2hpZG9yaS52MS5SZWFzb24SDwoHbWVzc2FnZRgCIAEoCRIqCgpkaXZlcmdlbmNlGAMgASgLMhYuY2hpZG9yaS52MS5EaXZlcmdlbmNlEg4KBm91dHB1dBgEIAEoDBIkCgdmYWlsdXJlGAUgASgLMhMuY2hpZG9yaS52MS5GYWlsdXJlEhIKCm5leHRfdG9rZW4YBiABKAkiSgoLQ2FsbFJlcXVlc3QSDQoFdG9rZW4YASABKAkSHgoEY2FsbBgCIAEoCzIQLmNoaWRvcmkudjEuQ2FsbBIMCgRpZGxlGAMgASgIImgKDENhbGxSZXNwb25zZRImCgdwcm9jZWVkGAEgASgLMhMuY2hpZG9yaS52MS5Qcm9jZWVkSAASJgoHb3V0Y29tZRgCIAEoCzITLmNoaWRvcmkudjEuT3V0Y29tZUgAQggKBmFuc3dlciJaCg9Db21wbGV0ZVJlcXVlc3QSDQoFdG9rZW4YASABKAkSKgoKY29tcGxldGlvbhgCIAEoCzIWLmNoaWRvcmkudjEuQ29tcGxldGlvbhIMCgRpZGxlGAMgASgIIl4KEENvbXBsZXRlUmVzcG9uc2USJAoHb3V0Y29tZRgBIAEoCzITLmNoaWRvcmkudjEuT3V0Y29tZRIkCgdwcm9jZWVkGAIgASgLMhMuY2hpZG9yaS52MS5Qcm9jZWVkIiIKEEhlYXJ0YmVhdFJlcXVlc3QSDgoGdG9rZW5zGAEgAygJIiEKEUhlYXJ0YmVhdFJlc3BvbnNlEgwKBGxvc3QYASADKAkiQgoNRmluaXNoUmVxdWVzdBINCgV0b2tlbhgBIAEoCRIiCgZmaW5pc2gYAiABKAsyEi5jaGlkb3JpLnYxLkZpbmlzaCIQCg5GaW5pc2hSZXNwb25zZTLYAwoISG9zdENhbGwSPAoFSGVsbG8SGC5jaGlkb3JpLnYxLkhlbGxvUmVxdWVzdBoZLmNoaWRvcmkudjEuSGVsbG9SZXNwb25zZRJGCgdTZXNzaW9uEhouY2hpZG9yaS52MS5TZXNzaW9uUmVxdWVzdBobLmNoaWRvcmkudjEuU2Vzc2lvblJlc3BvbnNlKAEwARI5CgRPcGVuEhcuY2hpZG9yaS52MS5PcGVuUmVxdWVzdBoYLmNoaWRvcmkudjEuT3BlblJlc3BvbnNlEjkKBENhbGwSFy5jaGlkb3JpLnYxLkNhbGxSZXF1ZXN0GhguY2hpZG9yaS52MS5DYWxsUmVzcG9uc2USRQoIQ29tcGxldGUSGy5jaGlkb3JpLnYxLkNvbXBsZXRlUmVxdWVzdBocLmNoaWRvcmkudjEuQ29tcGxldGVSZXNwb25zZRJICglIZWFydGJlYXQSHC5jaGlkb3JpLnYxLkhlYXJ0YmVhdFJlcXVlc3QaHS5jaGlkb3JpLnYxLkhlYXJ0YmVhdFJlc3BvbnNlEj8KBkZpbmlzaBIZLmNoaWRvcmkudjEuRmluaXNoUmVxdWVzdBoaLmNoaWRvcmkudjEuRmluaXNoUmVzcG9uc2ViBnByb3RvMw", [file_chidori_proto_v1_common]);
+
+/**
+ * @generated from message chidori.v1.HelloRequest
+ */
+export type HelloRequest = Message<"chidori.v1.HelloRequest"> & {
+  /**
+   * The release that the client comes from, or whose protocol it was written for, such as `0.2.0`. Required.
+   *
+   * @generated from field: string release = 1;
+   */
+  release: string;
+};
+
+/**
+ * Describes the message chidori.v1.HelloRequest.
+ * Use `create(HelloRequestSchema)` to create a new message.
+ */
+export const HelloRequestSchema: GenMessage<HelloRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_host_call, 0);
+
+/**
+ * @generated from message chidori.v1.HelloResponse
+ */
+export type HelloResponse = Message<"chidori.v1.HelloResponse"> & {
+  /**
+   * The daemon's release.
+   *
+   * @generated from field: string release = 1;
+   */
+  release: string;
+};
+
+/**
+ * Describes the message chidori.v1.HelloResponse.
+ * Use `create(HelloResponseSchema)` to create a new message.
+ */
+export const HelloResponseSchema: GenMessage<HelloResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_host_call, 1);
 
 /**
  * A frame from the agent. Messages are batched into frames because gRPC's cost is per frame.
@@ -44,7 +82,7 @@ export type SessionRequest = Message<"chidori.v1.SessionRequest"> & {
  * Use `create(SessionRequestSchema)` to create a new message.
  */
 export const SessionRequestSchema: GenMessage<SessionRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 0);
+  messageDesc(file_chidori_proto_v1_host_call, 2);
 
 /**
  * A frame from the daemon.
@@ -65,7 +103,7 @@ export type SessionResponse = Message<"chidori.v1.SessionResponse"> & {
  * Use `create(SessionResponseSchema)` to create a new message.
  */
 export const SessionResponseSchema: GenMessage<SessionResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 1);
+  messageDesc(file_chidori_proto_v1_host_call, 3);
 
 /**
  * One message from the agent, about one run.
@@ -139,7 +177,7 @@ export type AgentMessage = Message<"chidori.v1.AgentMessage"> & {
  * Use `create(AgentMessageSchema)` to create a new message.
  */
 export const AgentMessageSchema: GenMessage<AgentMessage> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 2);
+  messageDesc(file_chidori_proto_v1_host_call, 4);
 
 /**
  * One message from the daemon, about one run. It is sent only when all that it depends on is on disk.
@@ -207,7 +245,7 @@ export type DaemonMessage = Message<"chidori.v1.DaemonMessage"> & {
  * Use `create(DaemonMessageSchema)` to create a new message.
  */
 export const DaemonMessageSchema: GenMessage<DaemonMessage> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 3);
+  messageDesc(file_chidori_proto_v1_host_call, 5);
 
 /**
  * Starts a session for a run, or continues one after a broken stream.
@@ -251,7 +289,7 @@ export type OpenRequest = Message<"chidori.v1.OpenRequest"> & {
  * Use `create(OpenRequestSchema)` to create a new message.
  */
 export const OpenRequestSchema: GenMessage<OpenRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 4);
+  messageDesc(file_chidori_proto_v1_host_call, 6);
 
 /**
  * What the agent needs in order to start.
@@ -316,7 +354,7 @@ export type OpenResponse = Message<"chidori.v1.OpenResponse"> & {
  * Use `create(OpenResponseSchema)` to create a new message.
  */
 export const OpenResponseSchema: GenMessage<OpenResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 5);
+  messageDesc(file_chidori_proto_v1_host_call, 7);
 
 /**
  * The daemon refuses whatever exceeds these limits. An SDK checks them too, so that a refusal is the same on replay.
@@ -351,7 +389,7 @@ export type Limits = Message<"chidori.v1.Limits"> & {
  * Use `create(LimitsSchema)` to create a new message.
  */
 export const LimitsSchema: GenMessage<Limits> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 6);
+  messageDesc(file_chidori_proto_v1_host_call, 8);
 
 /**
  * One request for an effect. On replay, the daemon matches it to a record by parent, key, function and args.
@@ -449,7 +487,7 @@ export type Call = Message<"chidori.v1.Call"> & {
  * Use `create(CallSchema)` to create a new message.
  */
 export const CallSchema: GenMessage<Call> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 7);
+  messageDesc(file_chidori_proto_v1_host_call, 9);
 
 /**
  * When and how often the daemon tries a failed call again. docs/retries.md has the rules.
@@ -505,7 +543,7 @@ export type RetryPolicy = Message<"chidori.v1.RetryPolicy"> & {
  * Use `create(RetryPolicySchema)` to create a new message.
  */
 export const RetryPolicySchema: GenMessage<RetryPolicy> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 8);
+  messageDesc(file_chidori_proto_v1_host_call, 10);
 
 /**
  * Reports how the function of a step or tool ended.
@@ -564,7 +602,7 @@ export type Completion = Message<"chidori.v1.Completion"> & {
  * Use `create(CompletionSchema)` to create a new message.
  */
 export const CompletionSchema: GenMessage<Completion> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 9);
+  messageDesc(file_chidori_proto_v1_host_call, 11);
 
 /**
  * Says that the agent no longer wants a call. The cancellation is recorded, and the call still gets an outcome.
@@ -585,7 +623,7 @@ export type Cancel = Message<"chidori.v1.Cancel"> & {
  * Use `create(CancelSchema)` to create a new message.
  */
 export const CancelSchema: GenMessage<Cancel> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 10);
+  messageDesc(file_chidori_proto_v1_host_call, 12);
 
 /**
  * Says that the agent's code has been given every message received, and has nothing to run right now. During replay,
@@ -616,7 +654,7 @@ export type Blocked = Message<"chidori.v1.Blocked"> & {
  * Use `create(BlockedSchema)` to create a new message.
  */
 export const BlockedSchema: GenMessage<Blocked> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 11);
+  messageDesc(file_chidori_proto_v1_host_call, 13);
 
 /**
  * Ends the run, as completed or as failed.
@@ -651,7 +689,7 @@ export type Finish = Message<"chidori.v1.Finish"> & {
  * Use `create(FinishSchema)` to create a new message.
  */
 export const FinishSchema: GenMessage<Finish> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 12);
+  messageDesc(file_chidori_proto_v1_host_call, 14);
 
 /**
  * Gives up the lease, and leaves the run unfinished.
@@ -666,7 +704,7 @@ export type Release = Message<"chidori.v1.Release"> & {
  * Use `create(ReleaseSchema)` to create a new message.
  */
 export const ReleaseSchema: GenMessage<Release> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 13);
+  messageDesc(file_chidori_proto_v1_host_call, 15);
 
 /**
  * Tells the agent to run the function of a step or tool. Ignore it if this attempt has already started.
@@ -702,7 +740,7 @@ export type Proceed = Message<"chidori.v1.Proceed"> & {
  * Use `create(ProceedSchema)` to create a new message.
  */
 export const ProceedSchema: GenMessage<Proceed> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 14);
+  messageDesc(file_chidori_proto_v1_host_call, 16);
 
 /**
  * How a call ended. Outcomes arrive in the order in which their calls ended, and replay depends on that order: give the
@@ -769,7 +807,7 @@ export type Outcome = Message<"chidori.v1.Outcome"> & {
  * Use `create(OutcomeSchema)` to create a new message.
  */
 export const OutcomeSchema: GenMessage<Outcome> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 15);
+  messageDesc(file_chidori_proto_v1_host_call, 17);
 
 /**
  * A piece of the streamed reply to a call that has no outcome yet.
@@ -795,7 +833,7 @@ export type CallDelta = Message<"chidori.v1.CallDelta"> & {
  * Use `create(CallDeltaSchema)` to create a new message.
  */
 export const CallDeltaSchema: GenMessage<CallDelta> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 16);
+  messageDesc(file_chidori_proto_v1_host_call, 18);
 
 /**
  * Says that replay is over for the calls under one parent. From now on, a step there may start without waiting for
@@ -824,7 +862,7 @@ export type Live = Message<"chidori.v1.Live"> & {
  * Use `create(LiveSchema)` to create a new message.
  */
 export const LiveSchema: GenMessage<Live> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 17);
+  messageDesc(file_chidori_proto_v1_host_call, 19);
 
 /**
  * A prefetch batch: the outcomes that replay will most likely give next, sent ahead so that the client need not ask for
@@ -857,7 +895,7 @@ export type Stretch = Message<"chidori.v1.Stretch"> & {
  * Use `create(StretchSchema)` to create a new message.
  */
 export const StretchSchema: GenMessage<Stretch> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 18);
+  messageDesc(file_chidori_proto_v1_host_call, 20);
 
 /**
  * One entry of a prefetch batch. A call equals it if the function, the key and the digest are all the same.
@@ -913,7 +951,7 @@ export type Recorded = Message<"chidori.v1.Recorded"> & {
  * Use `create(RecordedSchema)` to create a new message.
  */
 export const RecordedSchema: GenMessage<Recorded> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 19);
+  messageDesc(file_chidori_proto_v1_host_call, 21);
 
 /**
  * Reports that calls have taken entries from the prefetch batch. Send it before any message that comes after those
@@ -935,7 +973,7 @@ export type Taken = Message<"chidori.v1.Taken"> & {
  * Use `create(TakenSchema)` to create a new message.
  */
 export const TakenSchema: GenMessage<Taken> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 20);
+  messageDesc(file_chidori_proto_v1_host_call, 22);
 
 /**
  * The last message for a handle. The other runs on the stream are not affected.
@@ -991,7 +1029,7 @@ export type Closed = Message<"chidori.v1.Closed"> & {
  * Use `create(ClosedSchema)` to create a new message.
  */
 export const ClosedSchema: GenMessage<Closed> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 21);
+  messageDesc(file_chidori_proto_v1_host_call, 23);
 
 /**
  * @generated from message chidori.v1.CallRequest
@@ -1023,7 +1061,7 @@ export type CallRequest = Message<"chidori.v1.CallRequest"> & {
  * Use `create(CallRequestSchema)` to create a new message.
  */
 export const CallRequestSchema: GenMessage<CallRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 22);
+  messageDesc(file_chidori_proto_v1_host_call, 24);
 
 /**
  * @generated from message chidori.v1.CallResponse
@@ -1056,7 +1094,7 @@ export type CallResponse = Message<"chidori.v1.CallResponse"> & {
  * Use `create(CallResponseSchema)` to create a new message.
  */
 export const CallResponseSchema: GenMessage<CallResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 23);
+  messageDesc(file_chidori_proto_v1_host_call, 25);
 
 /**
  * @generated from message chidori.v1.CompleteRequest
@@ -1087,7 +1125,7 @@ export type CompleteRequest = Message<"chidori.v1.CompleteRequest"> & {
  * Use `create(CompleteRequestSchema)` to create a new message.
  */
 export const CompleteRequestSchema: GenMessage<CompleteRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 24);
+  messageDesc(file_chidori_proto_v1_host_call, 26);
 
 /**
  * @generated from message chidori.v1.CompleteResponse
@@ -1113,7 +1151,7 @@ export type CompleteResponse = Message<"chidori.v1.CompleteResponse"> & {
  * Use `create(CompleteResponseSchema)` to create a new message.
  */
 export const CompleteResponseSchema: GenMessage<CompleteResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 25);
+  messageDesc(file_chidori_proto_v1_host_call, 27);
 
 /**
  * @generated from message chidori.v1.HeartbeatRequest
@@ -1132,7 +1170,7 @@ export type HeartbeatRequest = Message<"chidori.v1.HeartbeatRequest"> & {
  * Use `create(HeartbeatRequestSchema)` to create a new message.
  */
 export const HeartbeatRequestSchema: GenMessage<HeartbeatRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 26);
+  messageDesc(file_chidori_proto_v1_host_call, 28);
 
 /**
  * @generated from message chidori.v1.HeartbeatResponse
@@ -1151,7 +1189,7 @@ export type HeartbeatResponse = Message<"chidori.v1.HeartbeatResponse"> & {
  * Use `create(HeartbeatResponseSchema)` to create a new message.
  */
 export const HeartbeatResponseSchema: GenMessage<HeartbeatResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 27);
+  messageDesc(file_chidori_proto_v1_host_call, 29);
 
 /**
  * @generated from message chidori.v1.FinishRequest
@@ -1175,7 +1213,7 @@ export type FinishRequest = Message<"chidori.v1.FinishRequest"> & {
  * Use `create(FinishRequestSchema)` to create a new message.
  */
 export const FinishRequestSchema: GenMessage<FinishRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 28);
+  messageDesc(file_chidori_proto_v1_host_call, 30);
 
 /**
  * @generated from message chidori.v1.FinishResponse
@@ -1188,7 +1226,7 @@ export type FinishResponse = Message<"chidori.v1.FinishResponse"> & {
  * Use `create(FinishResponseSchema)` to create a new message.
  */
 export const FinishResponseSchema: GenMessage<FinishResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 29);
+  messageDesc(file_chidori_proto_v1_host_call, 31);
 
 /**
  * An agent asks for every side effect here, and the daemon records it or answers it from the journal. The agent's only
@@ -1201,6 +1239,18 @@ export const FinishResponseSchema: GenMessage<FinishResponse> = /*@__PURE__*/
  * @generated from service chidori.v1.HostCall
  */
 export const HostCall: GenService<{
+  /**
+   * Asks whether this daemon can serve a client of some release, and needs no token. A daemon ignores the fields that
+   * it does not know, so ask before the first request of a connection. A daemon that is too old fails this with
+   * REASON_DAEMON_TOO_OLD, or with UNIMPLEMENTED if it is of release 0.1.0.
+   *
+   * @generated from rpc chidori.v1.HostCall.Hello
+   */
+  hello: {
+    methodKind: "unary";
+    input: typeof HelloRequestSchema;
+    output: typeof HelloResponseSchema;
+  },
   /**
    * Carries the messages of any number of runs. The first frame must open a run. If the stream breaks, open each run
    * again on a new one, and resend the calls that have no outcome yet.
