@@ -12,7 +12,7 @@ import pytest
 import typer
 from markdown_it import MarkdownIt
 
-from chidorictl.main import app
+from chidorictl import dispatch
 from chidorid.config import Config
 from chidorid.policy import parsing
 
@@ -82,7 +82,7 @@ def command_lines(text):
 
 @cache
 def root_command():
-    return typer.main.get_command(app)
+    return dispatch.load()
 
 
 def problem_with(words, *, whole):

@@ -8,11 +8,10 @@ from importlib import import_module
 from pathlib import Path
 
 import pydantic
-import typer.main
 
 from chidori_proto.v1 import admin_pb2, branch_pb2, history_pb2, host_call_pb2, runs_pb2
+from chidorictl import dispatch
 from chidorictl.exits import Exit
-from chidorictl.main import app
 from chidorid.children.effects.catalog import child_effects
 from chidorid.commands.effect import Exec
 from chidorid.config import Config
@@ -23,7 +22,7 @@ REQUIRES = " requires "  # Such a line may go, and may come only with a new func
 
 
 def names():
-    commands = _commands("chidorictl", typer.main.get_command(app))
+    commands = _commands("chidorictl", dispatch.load())
     return {*_python(), *commands, *_exits(), *_protocol(), *_config(), *_variables()}
 
 

@@ -166,6 +166,7 @@ def _be_commands(daemons):
 
     from chidorictl.main import main
 
+    import_module("chidorictl.dispatch").load()  # A command imports its module only when it runs.
     TypeAdapter(int)  # Load now what typer would load for the first option of every command.
     daemons.set_inheritable(False)
 

@@ -15,7 +15,7 @@ def modules_loaded_by(module):
     ("module", "too_slow"),
     [
         ("chidori_client.pytest_plugin", {"grpc", "chidori_client.errors"}),
-        ("chidorictl.main", {"chidori_client._runtime", "chidori_client._concurrency", "rich.live", "psutil"}),
+        ("chidorictl.main", {"grpc", "typer"}),
         ("chidori_client.sync", {"pydantic", "pytest", "chidori_client._files.recordings"}),
     ],
 )

@@ -18,7 +18,7 @@ from chidorictl.views.output import say, show, show_json
 
 UNFINISHED = frozenset(pb.Status.values()[1:]) - {pb.STATUS_COMPLETED, pb.STATUS_FAILED, pb.STATUS_CANCELLED}
 
-OptionalRunId = Annotated[str, Argument(metavar="[RUN]", callback=stored_run, show_default=False, help=RUN_HELP)]
+OptionalRunId = Annotated[str, Argument(metavar="[RUN]", callback=stored_run, help=f"{RUN_HELP} Or give a filter.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Only list the runs, and change nothing.")]
 
 _PAGE_RUNS = 500

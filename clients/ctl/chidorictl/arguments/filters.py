@@ -12,6 +12,7 @@ from typer import Option
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl.arguments.options import parse_labels, text
 from chidorictl.exits import UsageError
+from chidorictl.views.help_pages import FILTERS
 
 STATUSES = {name.removeprefix("STATUS_").lower(): name for name in pb.Status.keys()[1:]}
 
@@ -33,14 +34,21 @@ def is_set(run_filter: pb.RunFilter) -> bool:
 
 def _from_flags(
     label: Annotated[
-        list[str] | None, Option(metavar="k=v", help="Only runs with this label. Repeat it to require several.")
+        list[str] | None, Option(metavar="k=v", help="Only runs that have every label given.", rich_help_panel=FILTERS)
     ] = None,
-    agent: Annotated[str | None, Option(metavar="NAME", callback=text, help="Only runs of this agent.")] = None,
+    agent: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", callback=text, help="Only runs of this agent, as `ls` names it.", rich_help_panel=FILTERS
+        ),
+    ] = None,
     since: Annotated[
-        str | None, Option(metavar="AGE", help="Only runs that started within this time, such as 2d.")
+        str | None,
+        Option(metavar="AGE", help="Only runs that started within this time, such as 2d.", rich_help_panel=FILTERS),
     ] = None,
     status: Annotated[
-        list[str] | None, Option(metavar="STATUS", help="Only runs with this status. Repeat it to allow several.")
+        list[str] | None,
+        Option(metavar="STATUS", help=f"Only runs with this status: {', '.join(STATUSES)}.", rich_help_panel=FILTERS),
     ] = None,
 ) -> pb.RunFilter:
     if unknown := [name for name in status or () if name not in STATUSES]:

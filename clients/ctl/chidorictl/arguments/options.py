@@ -64,40 +64,48 @@ def _set_names(names: list[str] | None) -> list[str] | None:
 
 RUN_HELP = "A run's id. A generated one may be shortened to its first 4 or more characters."
 RunId = Annotated[str, Argument(metavar="RUN", callback=stored_run, help=RUN_HELP)]
-Json = Annotated[bool, Option("--json", help="Print JSON; a list has one object a line.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, with one object on each line.")]
 Seq = Annotated[
     int,
-    Option(
-        "--seq", min=0, max=2**63, show_default=False, help="The request that you mean, as `inbox` and `show` name it."
-    ),
+    Option("--seq", metavar="N", min=0, max=2**63, help="The call that asks, as `inbox` and `show` number it."),
 ]
 Occurrence = Annotated[
     int,
-    Option(min=0, max=2**31, show_default=False, help="With --seq, if that call has asked before; as `show` names it."),
+    Option(metavar="N", min=0, max=2**31, help="With --seq: which request, if that call has asked more than once."),
 ]
-AgentFile = Annotated[Path, Argument(metavar="FILE", help="The agent.")]
+AgentFile = Annotated[Path, Argument(metavar="FILE", help="The agent's source file.")]
 Input = Annotated[
     list[str] | None,
-    Option("-i", "--input", metavar="JSON|k=v|@file", help="The agent's input. Repeat it to add keys."),
+    Option("-i", "--input", metavar="JSON|k=v|@file", help="The agent's input, or one key of it. @- reads stdin."),
 ]
 Model = Annotated[
-    str, Option(metavar="MODEL", envvar="CHIDORI_MODEL", callback=text, help="The default: provider:name, or echo.")
+    str,
+    Option(
+        metavar="MODEL",
+        envvar="CHIDORI_MODEL",
+        callback=text,
+        help="The run's model: provider:name, or echo, which needs no key.",
+    ),
 ]
 Env = Annotated[
     list[str] | None,
     Option(
-        metavar="NAME", callback=_set_names, help="Pass a variable to the agent. A credential in it is never stored."
+        metavar="NAME", callback=_set_names, help="Pass this shell's variable to the agent. A credential is not stored."
     ),
 ]
 Workspace = Annotated[
     Path | None,
-    Option(metavar="DIR", help="Fill the run's workspace from this folder, but for key files and what git ignores."),
+    Option(metavar="DIR", help="Give the run a copy of this folder, without key files and what git ignores."),
 ]
-Include = Annotated[list[Path] | None, Option(metavar="PATH", help="Take this path into the workspace all the same.")]
+Include = Annotated[
+    list[Path] | None, Option(metavar="PATH", help="Copy this ignored path or key file into the workspace too.")
+]
 Labels = Annotated[
-    list[str] | None, Option("--label", metavar="k=v", help="Label the run, its children and its forks. Repeatable.")
+    list[str] | None, Option("--label", metavar="k=v", help="Label the run, its children and its forks.")
 ]
 Detach = Annotated[bool, Option("--detach", help="Print the run's id and return.")]
 RealClock = Annotated[bool, Option("--real-clock", help="Give Python and Node the real clock, not the recorded one.")]
 Lax = Annotated[bool, Option("--lax", help="Reuse a recorded result even if its call's arguments have changed.")]
-Arguments = Annotated[list[str] | None, Argument(metavar="[-- ARGS...]", callback=_passed_on, help="For the agent.")]
+Arguments = Annotated[
+    list[str] | None, Argument(metavar="[-- ARGS...]", callback=_passed_on, help="Arguments for the agent's process.")
+]

@@ -14,9 +14,7 @@ from chidorictl.views.output import say
 
 Stdin = Annotated[
     bool | None,
-    Option(
-        "--stdin/--no-stdin", show_default=False, help="Wait for standard input however long it takes, or ignore it."
-    ),
+    Option("--stdin/--no-stdin", show_default=False, help="Wait for piped input however long it takes, or ignore it."),
 ]
 
 _WAIT_S = 3

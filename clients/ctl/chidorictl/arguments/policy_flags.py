@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,23 +14,30 @@ from chidori_proto.v1.common_pb2 import Terms
 from chidori_proto.v1.runs_pb2 import Run
 from chidorictl.exits import UsageError
 from chidorictl.remote import remote
+from chidorictl.views.help_pages import POLICY
 
 _LOOSEST_FIRST = ("trusted", "supervised", "untrusted")
 
-NoIsolate = Annotated[bool, Option("--no-isolate", help="Run it outside the sandbox.")]
+_flag = partial(Option, rich_help_panel=POLICY)
+
+NoIsolate = Annotated[bool, _flag("--no-isolate", help="Run the agent outside the sandbox.")]
 
 
 def _from_flags(
-    trusted: Annotated[bool, Option("--trusted", help="Allow HTTP and tools without asking.")] = False,
-    supervised: Annotated[bool, Option("--supervised", help="Ask before HTTP and tools; a new run's default.")] = False,
-    untrusted: Annotated[bool, Option("--untrusted", help="Deny HTTP, tools and writes.")] = False,
-    policy: Annotated[Path | None, Option(metavar="FILE", help="Rules that come before the profile.")] = None,
+    trusted: Annotated[bool, _flag("--trusted", help="Allow HTTP and tools without asking.")] = False,
+    supervised: Annotated[bool, _flag("--supervised", help="Ask before HTTP and tools. A new run's default.")] = False,
+    untrusted: Annotated[bool, _flag("--untrusted", help="Deny HTTP, tools, commands and writes.")] = False,
+    policy: Annotated[Path | None, _flag(metavar="FILE", help="A TOML file of rules that allow, deny or ask.")] = None,
     no_isolate: NoIsolate = False,
     connect: Annotated[
-        list[str] | None, Option(metavar="HOST:PORT", help="Let the sandbox connect there, unrecorded.")
+        list[str] | None, _flag(metavar="HOST:PORT", help="Let the sandbox connect there, unrecorded.")
     ] = None,
-    budget: Annotated[float | None, Option(metavar="USD", min=0, help="Pause once it has spent this.")] = None,
-    max_calls: Annotated[int | None, Option(metavar="N", min=0, max=2**62, help="Pause after this many calls.")] = None,
+    budget: Annotated[
+        float | None, _flag(metavar="USD", min=0, help="Pause the run once it has spent this much.")
+    ] = None,
+    max_calls: Annotated[
+        int | None, _flag(metavar="N", min=0, max=2**62, help="Pause the run after this many calls.")
+    ] = None,
 ) -> Terms:
     given = {"trusted": trusted, "supervised": supervised, "untrusted": untrusted}
     profiles = [name for name, is_given in given.items() if is_given]

@@ -1,5 +1,6 @@
 """The flags that say where a new run waits for its process."""
 
+from functools import partial
 from typing import Annotated
 
 from typer import BadParameter, Option
@@ -7,6 +8,7 @@ from typer import BadParameter, Option
 from chidori_common.quantities import parse_duration_ms
 from chidorictl.arguments.options import text
 from chidorictl.exits import UsageError
+from chidorictl.views.help_pages import QUEUE
 
 
 def _not_empty(value: str | None) -> str | None:
@@ -16,19 +18,32 @@ def _not_empty(value: str | None) -> str | None:
     return text(value)
 
 
+_flag = partial(Option, rich_help_panel=QUEUE)
+
 Queue = Annotated[
-    str | None, Option(metavar="NAME", callback=_not_empty, help="A [queues.NAME] of the daemon's config.")
+    str | None,
+    _flag(metavar="NAME", callback=_not_empty, help="Wait in this queue, a [queues.NAME] of the daemon's config."),
 ]
 Key = Annotated[
     str | None,
-    Option(
-        "--key", metavar="KEY", callback=_not_empty, help="Whom the run is for. Keys take turns, and may be limited."
+    _flag(
+        "--key",
+        metavar="KEY",
+        callback=_not_empty,
+        help="Whom the run is for, such as a customer. Keys take turns, and may be limited.",
     ),
 ]
 Priority = Annotated[
-    int, Option(metavar="N", min=-1000, max=1000, show_default=False, help="A higher one leaves the queue first.")
+    int,
+    _flag(
+        metavar="N",
+        min=-1000,
+        max=1000,
+        show_default=False,
+        help="From -1000 to 1000. A higher one leaves the queue first.",
+    ),
 ]
-After = Annotated[str, Option(metavar="DURATION", help="Start no sooner than this, as in 90s, 10m or 2d.")]
+After = Annotated[str, _flag(metavar="DURATION", help="Start no sooner than this, as in 90s, 10m or 2d.")]
 
 
 def delay_ms(after: str) -> int:

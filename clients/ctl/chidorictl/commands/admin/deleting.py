@@ -21,7 +21,7 @@ _COMPACT_HINT = "`chidorictl compact` gives the room back to the disk"
 
 
 def prune(
-    older_than: Annotated[str, Option(metavar="AGE", help="Such as 30d; also s, m, h and w.")],
+    older_than: Annotated[str, Option(metavar="AGE", help="A number with s, m, h, d or w, as in 30d.")],
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:

@@ -67,7 +67,9 @@ class _Progress:
 
 
 def backup(
-    file: Annotated[Path, Argument(metavar="FILE", help="It is replaced only once the new copy is whole.")],
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="The file to write. It is replaced only once the new copy is whole.")
+    ],
     json: Json = False,
 ) -> None:
     """Copy the store to a file, while the daemon serves."""
@@ -102,7 +104,7 @@ def backup(
 
 
 def restore(
-    file: Annotated[Path | None, Argument(metavar="[FILE]", help="A backup.")] = None,
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="A file that `backup` wrote.")] = None,
     mirror: Annotated[str, Option("--from", metavar="URL", callback=text, help="A mirror, rather than a backup.")] = "",
     to: _Database = "",
     json: Json = False,

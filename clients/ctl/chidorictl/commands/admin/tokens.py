@@ -13,7 +13,9 @@ from chidorictl.views.output import say, show, show_json, show_table
 
 app = typer.Typer(help="Create, list and revoke named tokens.", no_args_is_help=True, rich_markup_mode=None)
 
-Name = Annotated[str, Argument(metavar="NAME", callback=text, help="Its owner, whom approvals are recorded under.")]
+Name = Annotated[
+    str, Argument(metavar="NAME", callback=text, help="The token's name, under which its approvals are recorded.")
+]
 
 
 @app.command()
@@ -32,6 +34,7 @@ def create(
         show(secret)
 
 
+@app.command("ls", hidden=True)
 @app.command("list")
 def list_(json: Json = False) -> None:
     """List the tokens' names and roles."""
@@ -43,7 +46,7 @@ def list_(json: Json = False) -> None:
     elif rows:
         show_table(("NAME", "ROLE", "CREATED"), rows)
     else:
-        say("there are no named tokens")
+        say("there are no named tokens; `chidorictl token create` makes one")
 
 
 @app.command()

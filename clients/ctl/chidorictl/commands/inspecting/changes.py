@@ -50,7 +50,9 @@ def changes(
 
 def apply(
     run_id: RunId,
-    to: Annotated[Path | None, Option(metavar="DIR", help="By default, the folder that the run started from.")] = None,
+    to: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder to change. Default: the one that the run started from.")
+    ] = None,
     branch: Annotated[
         str | None, Option(metavar="NAME", callback=text, help="Also bring the run's commits, as this new branch.")
     ] = None,

@@ -22,7 +22,14 @@ def files(
     run_id: RunId,
     path: Annotated[str, Argument(metavar="[PATH]", help="A file to print, or a folder to list.")] = "",
     at: Annotated[
-        int | None, Option("--at", min=0, max=2**63, metavar="SEQ", help="As that call left them; 0 for the start.")
+        int | None,
+        Option(
+            "--at",
+            min=0,
+            max=2**63,
+            metavar="SEQ",
+            help="Take the files as this call left them, or with 0 as they began.",
+        ),
     ] = None,
     extract: Annotated[Path | None, Option("-o", "--extract", metavar="DIR", help="Copy the files there.")] = None,
     force: Annotated[

@@ -28,7 +28,9 @@ _TRACE_HEADER = ("SEQ", "CALL", "TIME", "TOKENS", "COST", "WHERE", "RESULT")
 
 @filters.takes_filter_flags
 def ls(
-    limit: Annotated[int, Option("-n", "--limit", min=0, help="How many; 0 for all.")] = 100,
+    limit: Annotated[
+        int, Option("-n", "--limit", metavar="N", min=0, help="List at most this many, or with 0 all.")
+    ] = 100,
     children: Annotated[bool, Option("--children", help="List branches, sub-agents and actors too.")] = False,
     json: Json = False,
     *,

@@ -17,7 +17,10 @@ from chidorictl.workspace.download import files_of
 
 def export(
     run_id: RunId,
-    fixture: Annotated[Path, Option(metavar="DIR", help="Write DIR/<run id>/.")],
+    fixture: Annotated[
+        Path,
+        Option("--fixture", "--runs-dir", metavar="DIR", help="The folder of fixtures. The run goes into DIR/RUN/."),
+    ],
     verbatim: Annotated[
         bool, Option("--verbatim", help="Do not search for secrets that the daemon did not know, such as tokens.")
     ] = False,

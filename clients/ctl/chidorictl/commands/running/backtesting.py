@@ -35,13 +35,15 @@ def backtest(
     file: Code,
     run_filter: RunFilter,
     runs_dir: Annotated[Path | None, Option(metavar="DIR", help="Take the runs from these fixtures.")] = None,
-    model: Annotated[str, Option(metavar="M", callback=text, help="Send every model call to this model.")] = "",
+    model: Annotated[str, Option(metavar="MODEL", callback=text, help="Send every model call to this model.")] = "",
     score: Annotated[Path | None, Option(metavar="FILE", help="A file with a function score(old, new).")] = None,
     stubs: Annotated[Path | None, Option(metavar="FILE", help="Functions for tool calls that have no record.")] = None,
     rerun: Annotated[
-        list[str] | None, Option(metavar="STEP", help="Run this step again, to try an edit in it. Repeatable.")
+        list[str] | None, Option(metavar="STEP", help="Run this step again, to try an edit in it.")
     ] = None,
-    budget: Annotated[float | None, Option(metavar="USD", min=0, help="The most for the whole backtest.")] = None,
+    budget: Annotated[
+        float | None, Option(metavar="USD", min=0, help="The most that the whole backtest may spend.")
+    ] = None,
     baseline: Annotated[bool, Option("--baseline", help="Also run the unchanged code live, to show noise.")] = False,
     baseline_file: Annotated[
         Path | None,
@@ -49,7 +51,9 @@ def backtest(
     ] = None,
     policy: Annotated[Path | None, Option(metavar="FILE", help="Rules in place of each run's own.")] = None,
     jobs: Annotated[int, Option(metavar="N", min=1, max=256, help="Run this many cases at a time.")] = 4,
-    timeout: Annotated[int, Option(metavar="S", min=1, max=2**31, help="Fail a case whose run takes longer.")] = 3600,
+    timeout: Annotated[
+        int, Option(metavar="SECONDS", min=1, max=2**31, help="Fail a case whose run takes longer.")
+    ] = 3600,
     min_score: MinScore = None,
     max_worse: MaxWorse = None,
     no_regression: NoRegression = False,
@@ -106,8 +110,10 @@ def backtest(
 
 
 def backtests(
-    backtest_id: Annotated[str, Argument(metavar="[ID]", callback=text, help="Show this one's cases.")] = "",
-    cancel: Annotated[bool, Option("--cancel", help="Stop it.")] = False,
+    backtest_id: Annotated[
+        str, Argument(metavar="[ID]", callback=text, help="A backtest, whose cases are shown.")
+    ] = "",
+    cancel: Annotated[bool, Option("--cancel", help="Stop that backtest.")] = False,
     min_score: MinScore = None,
     max_worse: MaxWorse = None,
     no_regression: NoRegression = False,

@@ -102,7 +102,7 @@ def branch_rerun(
     *,
     run_policy: Terms,
 ) -> Exit:
-    """Run a branch afresh from the same anchor, and wait for it. Earlier attempts are kept."""
+    """Run a branch afresh from the point at which it began, and wait for it. Earlier attempts are kept."""
     run = remote().branches.GetSource(pb.GetSourceRequest(run_id=run_id, branch=branch)).run
     run_policy = tightened(run_policy, run)
     request = pb.RerunRequest(run_id=run_id, branch=branch, conditions=_conditions(run, model, run_policy))

@@ -38,7 +38,13 @@ def dev(
     arguments: Arguments = None,
     input: Input = None,
     from_mark: Annotated[
-        str, Option("--from", metavar="MARK", callback=text, help="Go live at this mark at the latest.")
+        str,
+        Option(
+            "--from",
+            metavar="MARK",
+            callback=text,
+            help="Make the calls after this chidori.mark() again, even if they are unchanged.",
+        ),
     ] = "",
     model: Model = "",
     env: Env = None,

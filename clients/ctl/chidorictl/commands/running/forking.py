@@ -23,10 +23,18 @@ from chidorictl.views.output import show, show_json, show_table
 def fork(
     run_id: RunId,
     at: Annotated[
-        int | None, Option(metavar="SEQ", min=1, max=2**62, help="The first call to make anew; else the run's first.")
+        int | None,
+        Option(
+            metavar="SEQ",
+            min=1,
+            max=2**62,
+            help="The first call to make again, as `trace` numbers it. Default: the first.",
+        ),
     ] = None,
     source: Annotated[Path | None, Option(metavar="FILE", help="Go on with this code.")] = None,
-    model: Annotated[str, Option(metavar="MODEL", callback=text, help="For that call, and as the default.")] = "",
+    model: Annotated[
+        str, Option(metavar="MODEL", callback=text, help="The model for that call, and the fork's default.")
+    ] = "",
     result: Annotated[str | None, Option(metavar="JSON|@file", help="Give that call this result.")] = None,
     reuse: Annotated[
         bool, Option("--reuse", help="Later calls that are unchanged take their recorded results.")
@@ -37,7 +45,7 @@ def fork(
     *,
     run_policy: Terms,
 ) -> Exit:
-    """Start a new run that shares a run's calls before SEQ, and goes on live from there."""
+    """Start a new run that shares a run's calls before --at, and goes on live from there."""
     if result is not None and at is None:
         raise UsageError("--result needs --at SEQ, the call that gets it")
     origin = remote().get(run_id).run
@@ -63,8 +71,8 @@ def fork(
 
 
 def diff(
-    one: Annotated[str, Argument(metavar="A", callback=stored_run, help="A run.")],
-    other: Annotated[str, Argument(metavar="B", callback=stored_run, help="The run to compare it with.")],
+    one: Annotated[str, Argument(metavar="RUN", callback=stored_run, help="A run.")],
+    other: Annotated[str, Argument(metavar="OTHER_RUN", callback=stored_run, help="The run to compare it with.")],
     json: Json = False,
 ) -> None:
     """Show where two runs first differ, with the output, cost and time of each."""

@@ -51,11 +51,14 @@ def add(
     cron: Annotated[str, Option(metavar="EXPRESSION", callback=text, help='When, as in "0 3 * * *".')],
     tz: Annotated[str, Option(metavar="ZONE", callback=text, help="The time zone of --cron.")] = "UTC",
     agent: Annotated[
-        str, Option(metavar="NAME", callback=text, help="Rather than a FILE: a deployed agent, or one of workers.")
+        str,
+        Option(
+            metavar="NAME", callback=text, help="In place of FILE: an agent that is deployed, or that workers serve."
+        ),
     ] = "",
     version: Annotated[str, Option(metavar="V", callback=text, help="With --agent: the workers' version.")] = "",
-    overlap: Annotated[Overlap, Option(help=Overlap.__doc__)] = Overlap.WAIT,
-    missed: Annotated[Missed, Option(help=Missed.__doc__)] = Missed.LATEST,
+    overlap: Annotated[Overlap, Option(metavar="|".join(Overlap), help=Overlap.__doc__)] = Overlap.WAIT,
+    missed: Annotated[Missed, Option(metavar="|".join(Missed), help=Missed.__doc__)] = Missed.LATEST,
     input: Input = None,
     tick_as: Annotated[
         str, Option(metavar="KEY", callback=text, help="Put the tick's time into each run's input, under this key.")
@@ -90,6 +93,7 @@ def add(
     _report(remote().schedules.AddSchedule(request).schedule, json=json)
 
 
+@app.command("list", hidden=True)
 @app.command()
 def ls(json: Json = False) -> None:
     """List the schedules, with what holds each and the last tick that each skipped."""

@@ -57,10 +57,16 @@ _STOPPED = bulk.UNFINISHED - {pb.STATUS_RUNNING}
 
 @takes_policy_flags
 def run(
-    file: Annotated[Path | None, Argument(metavar="FILE", help="The agent.")] = None,
+    file: Annotated[
+        Path | None,
+        Argument(metavar="FILE", help="The agent: a .py, .ts, .js or .go file, a script, or an executable."),
+    ] = None,
     arguments: Arguments = None,
     agent: Annotated[
-        str, Option(metavar="NAME", callback=text, help="Rather than a FILE: a deployed agent, or one of workers.")
+        str,
+        Option(
+            metavar="NAME", callback=text, help="In place of FILE: an agent that is deployed, or that workers serve."
+        ),
     ] = "",
     version: Annotated[str, Option(metavar="V", callback=text, help="With --agent: the workers' version.")] = "",
     input: Input = None,
@@ -81,7 +87,11 @@ def run(
     *,
     run_policy: Terms,
 ) -> Exit:
-    """Run an agent. Prints the run's id, then its output."""
+    """Run an agent. Prints the run's id, then its output.
+
+    \b
+    chidorictl run agent.py -i topic=otters --model echo --id first
+    """
     require_file_or_agent(file, agent, version, env)
     request = start_request(file, input, model, env, workspace, include or [], stdin=stdin)
     request.id, request.agent, request.version = run_id, agent, version
@@ -117,7 +127,11 @@ def exec_(
     *,
     run_policy: Terms,
 ) -> Exit:
-    """Run any command durably, on a private copy of this folder."""
+    """Run any command durably, on a private copy of this folder. Then take its changes with `apply`.
+
+    \b
+    chidorictl exec --id fix -- claude -p "Fix the failing test"
+    """
     if not command or sys.argv[-len(command) - 1] != "--":
         raise UsageError("put the command after --, as in: chidorictl exec -- claude -p 'Fix the tests'")
     words, project = [text(word) or "" for word in command], workspace.resolve()

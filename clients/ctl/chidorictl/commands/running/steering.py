@@ -76,7 +76,7 @@ def approve(
     occurrence: Occurrence = 0,
     json: Json = False,
 ) -> None:
-    """Let a held call go on, with exactly the arguments that `show` prints."""
+    """Allow a call that waits for approval, with exactly the arguments that `show` prints."""
     request = pb.ApproveRequest(run_id=run_id, seq=seq, occurrence=occurrence, always=always, by=terminal.user())
     response = _resolve_wait(remote().runs.Approve, request, "approval", "Approve this call?")
     _report_done(response.run, response.seq, "approved", json=json)
@@ -89,7 +89,7 @@ def deny(
     occurrence: Occurrence = 0,
     json: Json = False,
 ) -> None:
-    """Refuse a held call. The agent gets the error Denied."""
+    """Refuse a call that waits for approval. The agent gets the error Denied."""
     request = pb.ApproveRequest(
         run_id=run_id, seq=seq, occurrence=occurrence, deny=True, reason=reason, by=terminal.user()
     )
@@ -108,7 +108,7 @@ def signal(
             "--idempotency-key",
             metavar="KEY",
             callback=text,
-            help="Of several with one key, only the first counts.",
+            help="Of several signals with this key, only the first counts.",
         ),
     ] = "",
     json: Json = False,
