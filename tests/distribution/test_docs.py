@@ -90,6 +90,8 @@ def problem_with(words, *, whole):
 
     Only the parser runs, since converting the values would read files and ask a daemon for runs.
     """
+    if words == ["--version"]:  # `main` answers this before typer is loaded.
+        return None
     command = root_command()
     while hasattr(command, "commands") and words and not words[0].startswith("-"):
         name, *words = words

@@ -88,7 +88,7 @@ def _report(error: errors.ChidoriError) -> Exit:
 
 
 def _report_usage(error: typer.TyperException) -> Exit:
-    message, context = error.format_message(), getattr(error, "ctx", None)
+    message, context = error.format_message().replace(": Value error, ", ": "), getattr(error, "ctx", None)
     if message.startswith("Usage:"):  # a group, with no subcommand
         say(message)
     else:

@@ -65,7 +65,8 @@ class DeletingOperations(Operations):
         report.schedules.extend(schedules)
         if run_id and report.kept:
             kept_id, why = next(iter(report.kept.items()))
-            raise WrongState(f"run {kept_id} cannot be deleted: {why}")
+            advice = "; cancel it first, or force the deletion (--force)" if why.endswith("is unfinished") else ""
+            raise WrongState(f"run {kept_id} cannot be deleted: {why}{advice}")
         return report
 
     async def _matching(self, run_filter: RunFilter) -> list[int]:

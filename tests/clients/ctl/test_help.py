@@ -58,3 +58,16 @@ def test_a_command_imports_no_other_and_none_imports_what_would_slow_its_start()
     for_one, for_all = (set(line.split()) for line in printed.splitlines())
     assert "chidorictl.commands.running.starting" in for_all - for_one
     assert not for_all & {"chidori_client._runtime", "chidori_client._concurrency", "rich.live", "psutil"}
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["run"], "chidorictl init"),
+        (["run", "--agent", "a", "--env", "HOME"], "--env goes with a FILE"),
+        (["verify", "agent.py", "runs/first/"], "write: first --runs-dir runs"),
+    ],
+)
+def test_a_newcomers_mistake_names_the_next_step(box, words, advice):
+    box.write("runs/first/manifest.json", "")
+    assert advice in box.error(*words, code=2)

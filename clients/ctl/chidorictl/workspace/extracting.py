@@ -27,7 +27,7 @@ def extract(run_id: str, wanted: Sequence[File], first: Sequence[File], path: Pa
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise ChidoriError(f"cannot write {error.filename}: {error.strerror}") from None
+        raise ChidoriError(f"cannot write {error.filename}: {error.strerror}; name another folder") from None
     files = {file.path: file for file in wanted if file.kind != FILE_KIND_FOLDER}
     old_files = {file.path: file for file in first if file.kind != FILE_KIND_FOLDER}
     with open_folder(path) as folder:

@@ -96,7 +96,7 @@ def backup(
             Path(draft).unlink(missing_ok=True)
         os.fsync(os.open(file.parent, os.O_RDONLY))
     except OSError as error:
-        raise ChidoriError(f"cannot write {file}: {error.strerror}") from None
+        raise ChidoriError(f"cannot write {file}: {error.strerror}; name another file") from None
     if json:
         show_json({"path": str(file), "bytes": size})
     else:

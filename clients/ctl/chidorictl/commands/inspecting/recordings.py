@@ -1,5 +1,6 @@
 """Commands that move runs between the store and files."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -66,6 +67,8 @@ def import_(
     """Read a fixture, or a run of the original Chidori, into the store. Prints its id."""
     from chidorictl import archives  # It is imported here so that the other commands start faster.
 
+    if not os.path.exists(path):
+        raise ChidoriError(f"there is no {path}; give a run's folder, as `chidorictl export` wrote it")
     pieces = recordings.read(path) if path.is_dir() else archives.read(path)
     run = recordings.store(remote().runs, pieces, run_id).run
     if json:

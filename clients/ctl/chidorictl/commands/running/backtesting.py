@@ -136,8 +136,10 @@ def backtests(
         ]
         for each in found if json else ():
             show_json(each)
-        if not json:
+        if found and not json:
             show_table(views.LIST_HEADER, map(views.row, found))
+        elif not json:
+            say("there are no backtests; `chidorictl backtest` starts one")
     return Exit.SUCCESS
 
 

@@ -91,6 +91,7 @@ def replay(
     if unfinished:
         return _replay_unfinished(request, json=json)
     if runs_dir is None:
+        _refuse_fixture_path(run_id)
         run = remote().get(run_ids.complete(run_id)).run
         require_same_kind(run.id, run.launch.entry, request)
         send_project(remote(), request, runs_dir, include)
@@ -183,9 +184,17 @@ def _private_daemon(run_id: str, runs_dir: Path | None) -> Iterator[tuple[Remote
         if runs_dir:
             pieces = recordings.read(_fixture(run_id, runs_dir))
         else:
+            _refuse_fixture_path(run_id)
             exported = remote().runs.Export(pb.ExportRequest(run_id=run_ids.complete(run_id), verbatim=True))
             pieces = [response.piece for response in exported]
         yield Remote(daemon), pieces
+
+
+def _refuse_fixture_path(run_id: str) -> None:
+    """Explain a RUN that is a fixture's path, which no run's id can be."""
+    path = Path(run_id)
+    if "/" in run_id and os.path.isfile(path / "manifest.json"):
+        raise UsageError(f"to use that fixture, write: {path.name} --runs-dir {path.parent}")
 
 
 def _fixture(run_id: str, runs_dir: Path) -> Path:

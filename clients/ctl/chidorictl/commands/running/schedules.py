@@ -96,7 +96,7 @@ def add(
 @app.command("list", hidden=True)
 @app.command()
 def ls(json: Json = False) -> None:
-    """List the schedules, with what holds each and the last tick that each skipped."""
+    """List the schedules. It says what holds each, and the last tick that each skipped."""
     schedules = remote().schedules.ListSchedules(pb.ListSchedulesRequest()).schedules
     if json:
         for schedule in schedules:

@@ -163,10 +163,16 @@ def _start(request: pb.StartRequest, run_policy: Terms, *, detach: bool, json: b
 
 
 def require_file_or_agent(file: Path | None, agent: str, version: str, env: list[str] | None) -> None:
-    if bool(file) == bool(agent) or (agent and env) or (version and not agent):
+    if file and agent:
+        raise UsageError("give either an agent's FILE or --agent NAME, and not both")
+    if not (file or agent):
         raise UsageError(
-            "give either an agent's FILE, or --agent NAME; --version goes with the latter, --env with the former"
+            "give an agent's FILE, or --agent NAME; if you have no agent yet, `chidorictl init` writes one"
         )
+    if agent and env:
+        raise UsageError("--env goes with a FILE; an agent that is started by name gets it from `deploy` or its worker")
+    if version and not agent:
+        raise UsageError("--version chooses among the workers of --agent NAME; give that in place of FILE")
 
 
 def start_request(
