@@ -65,7 +65,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy clients/ctl/chidorictl/scaffold/templates/python/*.py
+	MYPYPATH=clients/ctl/chidorictl/scaffold/templates/python $(BIN)/mypy -m agent -m shop -m test_agent
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
