@@ -22,6 +22,8 @@ const (
 	blockedTime   = time.Millisecond
 	quietTime     = 15 * time.Millisecond
 	maxCheckDelay = 2 * time.Second
+	// The same for being idle, after a completion or a cancel. Its outcome is on its way, and the check is costly.
+	quietTimeAfterFollowUp = 200 * time.Millisecond
 )
 
 // A blockedReport is what a Blocked message told the daemon. It is kept so that the same is not sent twice.
@@ -86,7 +88,7 @@ func (s *session) deliver() {
 		case <-s.changes:
 			delay = blockedTime
 		case <-check:
-			if s.reportIfBlocked(delay > blockedTime) {
+			if s.reportIfBlocked(delay) {
 				delay = 0
 			} else { // A timer or I/O may end without notifying the session, so check again later.
 				delay = min(max(2*delay, quietTime), maxCheckDelay)
@@ -187,10 +189,11 @@ func (s *session) openCall(number uint64) *call {
 
 // reportIfBlocked tells the daemon that the agent is blocked, if it is replaying, or that it is idle. It returns true
 // if there is no need to check again until the session changes.
-func (s *session) reportIfBlocked(isQuiet bool) bool {
+func (s *session) reportIfBlocked(quietFor time.Duration) bool {
 	s.mu.Lock()
 	s.flush() // A step that started early is still running, so its call goes ahead of its completion.
 	since, waiters, mustReport := s.changedAt, s.waiters, s.reported.idle
+	isQuiet := quietFor >= quietTimeAfterFollowUp || quietFor >= quietTime && !s.hasFollowUps()
 	var labels []string
 	for _, sc := range s.runningScopes() {
 		labels, mustReport = append(labels, sc.label), mustReport || !sc.live
@@ -216,6 +219,15 @@ func (s *session) reportIfBlocked(isQuiet bool) bool {
 		s.flush()
 	}
 	return idle || waiters == 0
+}
+
+func (s *session) hasFollowUps() bool {
+	for _, c := range s.calls {
+		if len(c.followUps) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *session) runningScopes() []*scope {

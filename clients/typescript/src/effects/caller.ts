@@ -10,7 +10,7 @@ import type { Outcome } from "../gen/chidori_proto/v1/host_call_pb.js";
 import { AgentContext } from "../runtime/context.js";
 import { isLaunched, launchedSession } from "../runtime/launched.js";
 import type { Call } from "../runtime/messages.js";
-import type { OpenCall, Scope } from "../runtime/scope.js";
+import type { CallFunction, OpenCall, Scope } from "../runtime/scope.js";
 import type { Session } from "../runtime/session.js";
 
 /** The function of a step or tool. It resolves with the encoded result. */
@@ -58,9 +58,7 @@ export class Caller {
   issue(message: Call, work?: EncodedWork): OpenCall {
     for (const signal of this.#signals) signal.throwIfAborted();
     const { session } = this;
-    // Binding lets the function see the caller's other async contexts, such as a trace's.
-    const bound = work && AsyncResource.bind((inner: Scope) => new AgentContext(session, inner).run(work));
-    const call = session.issue(this.scope, message, bound);
+    const call = session.issue(this.scope, message, work && inCallersContext(session, work));
     for (const signal of this.#signals) cancelOnAbort(session, call, signal);
     return call;
   }
@@ -95,6 +93,12 @@ export function withCaller<T>(work: (caller: Caller) => Promise<T>, signal?: Abo
   const promise = (async () => work(new Caller(signal)))();
   promise.catch(() => {});
   return promise;
+}
+
+/** Lets a step's or tool's function see the caller's other async contexts, such as a trace's. */
+function inCallersContext(session: Session, work: EncodedWork): CallFunction {
+  const caller = new AsyncResource("ChidoriCall"); // `AsyncResource.bind` does the same, but is far slower.
+  return (inner) => caller.runInAsyncScope(() => new AgentContext(session, inner).run(work));
 }
 
 export function resultOf<T>(outcome: Outcome): T {

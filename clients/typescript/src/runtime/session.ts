@@ -355,7 +355,9 @@ export class Session {
     }
     this.#flush();
     this.transport.keepProcessAlive(this.#awaitsDaemon());
-    this.#scheduleIdleCheck(QUIET_MS);
+    // After a completion or a cancel, an outcome is on its way, so it is too early to check for idleness.
+    const hasFollowUps = [...this.#calls.values()].some((call) => call.followUps.length);
+    this.#scheduleIdleCheck(hasFollowUps ? RECHECK_MS : QUIET_MS);
   }
 
   #scheduleIdleCheck(delayMs: number): void {
