@@ -69,7 +69,7 @@ def test_local_packages_are_copied_so_that_no_path_of_this_machine_is_needed(box
     report = box.json("init", "new one", "-l", language, "--from", dist)
     folder = box.project / "new one"
     assert sources(folder) == (f"./third_party/{DAEMON}", sdk)
-    assert set(contents(folder / "third_party")) == {DAEMON, *copies}
+    assert set(contents(folder / "third_party")) == {".gitignore", DAEMON, *copies}
     assert sorted(contents(folder)) == report["files"] and report["next"][0] == "cd 'new one'"
     assert not [
         name for name, text in contents(folder).items() if str(dist.parent) in text or str(project.TEMPLATES) in text

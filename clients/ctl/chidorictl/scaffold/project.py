@@ -10,7 +10,7 @@ from string import Template
 
 from chidori_client.errors import ChidoriError
 from chidorictl.scaffold.languages import Language, terms
-from chidorictl.scaffold.supplies import Supplies
+from chidorictl.scaffold.supplies import FOLDER, Supplies
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -36,6 +36,8 @@ def template(language: Language) -> dict[str, bytes]:
 def supplied(template: Mapping[str, bytes], language: Language, supplies: Supplies) -> dict[str, bytes]:
     """Return a template's files with the daemon and the SDK added."""
     files = {**template, **supplies.files}
+    if supplies.files:  # The usual .gitignore of a Node project lists *.tgz.
+        files[f"{FOLDER}/.gitignore"] = b"# The CI job needs these files, whatever else git ignores.\n!*\n"
     files[_DAEMON_REQUIREMENTS] += f"{supplies.daemon}\n".encode()
     match language:
         case Language.PYTHON:
