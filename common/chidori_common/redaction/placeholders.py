@@ -98,7 +98,7 @@ class Rewriter:
                 return True
         if b"\\" in data and (_ESCAPED_ASCII.search(data) or (not self._is_ascii and b"\\u" in data)):
             return bool(self._in_json)
-        return b'"$bytes"' in data and any(spelling in data for spelling in self._in_base64)
+        return _has_binary_data(data) and any(spelling in data for spelling in self._in_base64)
 
     @cached_property
     def _in_json(self) -> list[bytes]:
@@ -155,7 +155,10 @@ def names_in(data: bytes) -> set[str]:
 
 def may_hold_one(data: bytes) -> bool:
     """Return False if the JSON certainly has no placeholder, escaped or not."""
-    return _START in data or (b'"$bytes"' in data and any(spelling in data for spelling in _START_IN_BASE64))
+    # The search for a single byte is far quicker, and rules out many values.
+    if b"_" in data and _START in data:
+        return True
+    return _has_binary_data(data) and any(spelling in data for spelling in _START_IN_BASE64)
 
 
 def rewrite_value(value: Any, rewrite: Callable[[bytes], bytes]) -> Any:
@@ -178,6 +181,10 @@ def binary_content(value: dict[str, Any]) -> bytes | None:
         return base64.b64decode(value[_BYTES_KEY], validate=True) if value.keys() == {_BYTES_KEY} else None
     except (binascii.Error, TypeError, ValueError):
         return None
+
+
+def _has_binary_data(data: bytes) -> bool:
+    return b"$" in data and b'"$bytes"' in data
 
 
 def _rewrite_json(data: bytes, rewrite: Callable[[bytes], bytes]) -> bytes:

@@ -116,7 +116,7 @@ class Session(ABC):
     # Messages from the agent.
 
     def read_ahead(self) -> None:
-        needs_no_files = self.folder.is_current if self.folder else lambda record: True
+        needs_no_files = self.folder.is_current if self.folder else None
         self._prefetcher = Prefetcher(self.cursor, self.run.journal, self._vault.reveal, needs_no_files)
 
     def taken(self, count: int) -> None:

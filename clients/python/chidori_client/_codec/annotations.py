@@ -26,7 +26,7 @@ _DATA = (str, int, float, bytes, list, dict, set, tuple)
 
 def rebuild(value: Any, annotation: Any, name: str) -> Any:
     """Give a decoded value the type that `annotation` names. `name` stands for the value in error messages."""
-    if annotation is Any or _is_json(annotation):
+    if _is_json(annotation):
         return value
     from pydantic import PydanticUserError, ValidationError
 
@@ -43,9 +43,9 @@ def rebuild(value: Any, annotation: Any, name: str) -> Any:
 def encode_result(result: Any, annotation: Any, name: str, limits: Limits) -> bytes:
     """Encode the result of a step or tool. A result that would be rebuilt as something else is refused."""
     data = encode_with_details(result, annotation, name, limits)
-    if not _is_json(annotation) and (
-        path := _first_change(result, rebuild_with_details(values.decode(data), annotation, name), name)
-    ):
+    if _is_json(annotation):
+        return data
+    if path := _first_change(result, rebuild_with_details(values.decode(data), annotation, name), name):
         raise InvalidValue(
             f"{path} would not come back from the journal as it is, under the annotation {annotation}; name its "
             "exact class, tell a union's members apart with a Literal field, keep its state in fields, and compute "
@@ -65,6 +65,8 @@ def encode_with_details(value: Any, annotation: Any, name: str, limits: Limits =
 
 def rebuild_with_details(recorded: Any, annotation: Any, name: str) -> Any:
     """Rebuild a value from what `encode_with_details` produced, once that has been decoded."""
+    if annotation is Any and not details.are_in(recorded):
+        return recorded
     value, found = details.detach(recorded)
     value = rebuild(value, annotation, name)
     try:
@@ -123,7 +125,7 @@ def _closure_of(function: Callable[..., Any]) -> dict[str, Any]:
 
 def _is_json(annotation: Any) -> bool:
     try:
-        return _cached_is_json(annotation)
+        return annotation is Any or _cached_is_json(annotation)
     except TypeError:  # The annotation cannot be hashed.
         return _holds_only_json(annotation, ())
 

@@ -34,14 +34,18 @@ def attach(value: Any, details: Details) -> dict[str, Any]:
     return {_VALUE: value, _DETAILS: details}
 
 
+def are_in(recorded: Any) -> bool:
+    return type(recorded) is dict and type(recorded.get(_DETAILS)) is list
+
+
 def is_ambiguous(data: bytes) -> bool:
     """Return whether an encoded value has a `$python` key of its own, so that it must be wrapped in any case."""
-    return b"$" in data and b'"$python":[' in data and _has_details(values.decode(data))
+    return b"$" in data and b'"$python":[' in data and are_in(values.decode(data))
 
 
 def detach(recorded: Any) -> tuple[Any, Details]:
     """Split a recorded value into the value itself and its details."""
-    if not _has_details(recorded):
+    if not are_in(recorded):
         return recorded, []
     details = recorded.pop(_DETAILS)
     return recorded.get(_VALUE, recorded), details
@@ -79,10 +83,6 @@ def members_of(value: Any) -> dict[Any, Any]:
     return {name: item for name, item in vars(value).items() if name in type(value).model_fields} | (
         value.model_extra or {}
     )
-
-
-def _has_details(recorded: Any) -> bool:
-    return type(recorded) is dict and type(recorded.get(_DETAILS)) is list
 
 
 def _key_text(key: Any) -> str:

@@ -92,11 +92,17 @@ def _plain(value: Any, levels: int) -> Any:
         return _plain(_simplified(value), levels)
     if not levels:
         raise _Refusal("nests too deeply (limits.nesting), or contains itself")
-    plain: Any = {} if kind is dict else list(value)
+    plain: Any = {} if kind is dict else []
+    key: Any
     try:
-        for key, item in value.items() if kind is dict else enumerate(value):
-            name = key if kind is not dict or type(key) is str else _plain_key(key)
-            plain[name] = item if type(item) is str else _plain(item, levels - 1)
+        if kind is dict:
+            for key, item in value.items():
+                name = key if type(key) is str else _plain_key(key)
+                plain[name] = item if type(item) is str else _plain(item, levels - 1)
+        else:
+            for item in value:
+                key = len(plain)
+                plain.append(item if type(item) is str else _plain(item, levels - 1))
     except _Refusal as refusal:
         refusal.path.append(f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]")
         raise

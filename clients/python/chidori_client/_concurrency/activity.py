@@ -22,6 +22,8 @@ current_activity: ContextVar["Activity | None"] = ContextVar("chidori_activity",
 
 # Code that polls with `sleep(0)` never blocks. After this many turns it counts as blocked all the same.
 _MAX_TURNS = 1000
+# Finished tasks are dropped early. Those that outlive a garbage collection make the later ones slower.
+_PRUNE_SLACK = 8
 
 
 class Activity:
@@ -37,9 +39,9 @@ class Activity:
         self._hooks = _LoopHooks.on(self._loop)
         self._on_blocked = on_blocked
         self._outside = Context()  # Callbacks in this context do not count as the run's work.
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks: dict[int, asyncio.Task[Any]] = {}  # by id, since the hash of a run's task is slow to get
         self._timers: list[tuple[asyncio.Handle, float]] = []
-        self._prune_at = 64
+        self._prune_at = _PRUNE_SLACK
         self._idle_detector = IdleDetector(self._loop, self.local_work, is_in_worker=is_in_worker)
         self._closed = False
 
@@ -51,31 +53,32 @@ class Activity:
     def notify(self, callback: object = None) -> None:
         """Count a wakeup, and see to it that `on_blocked` is called once the run has blocked again."""
         self.wakeups += 1
-        task = getattr(callback, "__self__", None)
-        if isinstance(task, asyncio.Task) and task not in self._tasks:
-            self._tasks.add(task)
-            self._prune()
+        if callback and isinstance(task := getattr(callback, "__self__", None), asyncio.Task):
+            self._tasks[id(task)] = task
+            if len(self._tasks) > self._prune_at:
+                self._prune()
         if not self.is_busy and not self._closed:
             self.is_busy = True
             self._hooks.call_soon(self._probe, self.wakeups, 0, context=self._outside)
 
     def add_timer(self, handle: asyncio.Handle, when: float) -> None:
         self._timers.append((handle, when))
-        self._prune()
+        if len(self._timers) > self._prune_at:
+            self._prune()
 
     def call_later(self, delay: float, callback: Callable[[], None]) -> asyncio.TimerHandle:
         """Start a timer that does not count as the run's work."""
         return self._hooks.call_later(delay, callback, context=self._outside)  # type: ignore[no-any-return]
 
     def live_tasks(self) -> list["asyncio.Task[Any]"]:
-        return [task for task in self._tasks if not task.done()]
+        return [task for task in self._tasks.values() if not task.done()]
 
     def is_idle(self, *, is_replaying: bool = False) -> bool:
         """Return whether only the daemon can make the run go on. When in doubt, return False."""
-        self._prune(force=True)
+        self._prune()
         if self.is_busy or self._timers or self._loop.get_task_factory():  # A task factory can hide a task's start.
             return False
-        return self._idle_detector.waits_only_for_daemon(self._tasks, is_replaying=is_replaying)
+        return self._idle_detector.waits_only_for_daemon(set(self._tasks.values()), is_replaying=is_replaying)
 
     def _probe(self, wakeups: int, turns: int) -> None:
         if self.wakeups != wakeups and turns < _MAX_TURNS:
@@ -84,13 +87,12 @@ class Activity:
             self.is_busy = False
             self._on_blocked()
 
-    def _prune(self, *, force: bool = False) -> None:
-        if force or len(self._tasks) + len(self._timers) > self._prune_at:
-            now = self._loop.time()
-            self._tasks = set(self.live_tasks())
-            # A timer may fire a little after its time.
-            self._timers = [(h, when) for h, when in self._timers if not h.cancelled() and when + 0.1 > now]
-            self._prune_at = 2 * (len(self._tasks) + len(self._timers)) + 64
+    def _prune(self) -> None:
+        self._tasks = {key: task for key, task in self._tasks.items() if not task.done()}
+        if self._timers:
+            since = self._loop.time() - 0.1  # A timer may fire a little after its time.
+            self._timers = [(handle, when) for handle, when in self._timers if not handle.cancelled() and when > since]
+        self._prune_at = 2 * (len(self._tasks) + len(self._timers)) + _PRUNE_SLACK
 
 
 @cache

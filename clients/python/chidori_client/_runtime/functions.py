@@ -89,10 +89,12 @@ class FunctionRunner:
             self._report_failure(completion, call, error)
         if not scope.ended:
             call.followups.append(message)
-            self._outbox.send(message)
             self._calls.end_scope(scope)
             if len(self._calls.open) == 1:  # No other call could add a message to this frame.
+                self._outbox.put(message)
                 self._outbox.flush()
+            else:
+                self._outbox.send(message)
 
     def _report_failure(self, completion: pb.Completion, call: OpenCall, error: BaseException) -> None:
         try:

@@ -47,9 +47,14 @@ class Outbox:
         self.last_number += 1
         message = pb.AgentMessage()
         sent = message.call  # Filled in place, to avoid copying large arguments.
-        sent.number, sent.parent, sent.started = self.last_number, parent, started
-        sent.function, sent.args, sent.key, sent.site = call.function, call.args, call.key, call.site
-        sent.idempotent = bool(call.idempotent)
+        sent.number, sent.function, sent.args, sent.site = self.last_number, call.function, call.args, call.site
+        sent.started = started
+        if parent:
+            sent.parent = parent
+        if call.key:
+            sent.key = call.key
+        if call.idempotent:
+            sent.idempotent = True
         if call.defaults:
             sent.defaults = call.defaults
         if call.retry is not None:

@@ -269,6 +269,8 @@ class Session:
         """Take in a message from the daemon. Most wait in the inbox until the agent has blocked."""
         self._reporter.received += 1
         match message.WhichOneof("body"):
+            case "outcome":
+                self._mark_answered(message.outcome)
             case "closed":
                 self.stop(message.closed)
                 return
@@ -280,8 +282,6 @@ class Session:
             case "stretch":
                 self._prefetched.fill(message.stretch)
                 return  # An outcome always follows a prefetch batch.
-            case "outcome":
-                self._mark_answered(message.outcome)
             case "delta" if call := self._calls.open.get(message.delta.number):
                 call.has_deltas = True
         self._inbox.append(message)
@@ -319,12 +319,12 @@ class Session:
     def _hand_over(self, message: pb.DaemonMessage) -> None:
         calls = self._calls.open
         match message.WhichOneof("body"):
-            case "outcome" if call := calls.get(message.outcome.number):
+            case "outcome" if call := calls.get((outcome := message.outcome).number):
                 self._calls.remove(call)
                 if self.clock:
-                    self.clock.outcome_received(message.outcome.at_ms, message.outcome.seed)
+                    self.clock.outcome_received(outcome.at_ms, outcome.seed)
                 if not call.future.done():
-                    call.future.set_result(message.outcome)
+                    call.future.set_result(outcome)
             case "proceed" if call := calls.get(message.proceed.number):
                 self._functions.proceed(call, message.proceed)
             case "delta" if (call := calls.get(message.delta.number)) and call.on_delta:

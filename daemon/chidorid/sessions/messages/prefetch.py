@@ -38,8 +38,9 @@ class Prefetcher:
         cursor: Cursor,
         journal: RunJournal,
         reveal: Callable[[bytes], bytes],
-        needs_no_files: Callable[[Record], bool],
+        needs_no_files: Callable[[Record], bool] | None,
     ) -> None:
+        """`needs_no_files` is None if the agent has no folder that the daemon keeps in step with the journal."""
         self._cursor = cursor
         self._journal = journal
         self._reveal = reveal
@@ -58,10 +59,10 @@ class Prefetcher:
 
     def next_batch(self) -> pb.DaemonMessage | None:
         """Return the next batch. Its length follows how much of the last was taken, so that little is wasted."""
-        records = self._candidates(0, _GROWTH * self._taken_of_last)
+        wanted = _GROWTH * self._taken_of_last
         batch, self._read_ahead, self._taken_of_last = self._read_ahead, None, 0
-        if batch is None or batch.records != records[: len(batch.records)]:
-            batch = self._read(records)
+        if batch is None or batch.records != self._candidates(0, min(wanted, len(batch.records))):
+            batch = self._read(self._candidates(0, wanted))
         records, message = batch
         self._offered = deque(records)
         message.stretch.after_number = self._last_number
@@ -98,31 +99,31 @@ class Prefetcher:
         return _Batch(records[: len(results)], message)
 
     def _candidates(self, skipped: int, wanted: int) -> list[Record]:
-        return list(islice(self._plain_records(), skipped, skipped + min(max(1, wanted), _MOST_RECORDS)))
+        return list(islice(self._plain_records(skipped), min(max(1, wanted), _MOST_RECORDS)))
 
-    def _plain_records(self) -> Iterator[Record]:
-        committed = self._journal.committed_position
-        for record, following in pairwise(self._cursor.prefetchable()):
-            if record.phase is not Phase.SUCCEEDED or record.end_position > min(following.rank, committed):
+    def _plain_records(self, skipped: int) -> Iterator[Record]:
+        committed, succeeded, needs_no_files = self._journal.committed_position, Phase.SUCCEEDED, self._needs_no_files
+        for record, following in pairwise(islice(self._cursor.prefetchable(), skipped, None)):
+            begin, end_position = record.begin, record.end_position
+            if record.phase is not succeeded or end_position > following.rank or end_position > committed:
                 return
-            # A wait that the agent cancels gives its signal back, so the daemon must know that call by number. The
-            # daemon must also know how far the agent is before the agent asks the gateway.
-            if record.begin.wait or _may_be_from_gateway(record.begin) or _may_be_from_gateway(following.begin):
+            if begin.wait:  # A wait that the agent cancels gives its signal back, so the daemon must know its number.
                 return
             if record.clock:  # A batch carries no seeds.
                 return
-            if self._may_lack_next_step(record.begin) or not self._needs_no_files(record):
+            # The daemon must know how far the agent is before the agent asks the gateway, whose prompts have no site.
+            if following.begin.function == "prompt" and not following.begin.site:
+                return
+            if begin.function == "prompt" and (not begin.site or self._may_lack_next_step(begin)):
+                return
+            if needs_no_files and not needs_no_files(record):
                 return
             yield record
 
-    def _may_lack_next_step(self, begin: Begin) -> bool:
+    def _may_lack_next_step(self, prompt: Begin) -> bool:
         """Whether a prompt's stored reply may lack `next`, the field that tells an SDK's tool loop how to go on.
 
         Replies of record format 1 lack it, and so do those that a person gave to a fork. The daemon works the field
         out from the call's args, so it cannot send such a reply before the call.
         """
-        return begin.function == "prompt" and bool(self._record_format == 1 or begin.origin_seq or begin.copy_of)
-
-
-def _may_be_from_gateway(begin: Begin) -> bool:
-    return begin.function == "prompt" and not begin.site
+        return bool(self._record_format == 1 or prompt.origin_seq or prompt.copy_of)

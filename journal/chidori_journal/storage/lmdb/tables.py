@@ -63,7 +63,7 @@ class Table:
         return txn.cursor(self._db).set_key(key)
 
     def get(self, txn: Transaction, key: bytes) -> bytes | None:
-        stored = txn.get(key, db=self._db)
+        stored = txn.get(key, None, self._db)
         return None if stored is None else self._verified(key, stored)
 
     def require(self, txn: Transaction, key: bytes) -> bytes:
