@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sys
+from importlib import import_module
 from pathlib import Path
 
 from chidori_journal.errors import ChidoriError
@@ -13,6 +14,9 @@ from chidori_proto.discovery import EXIT_HOME_LOCKED, default_home
 from chidori_proto.release import VERSION
 from chidorid.home import Home, HomeLocked
 from chidorid.restarting import start_anew
+
+# Python's default is 700. The objects of calls in flight would then often be visited just before they are freed.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 5000
 
 
 def main() -> None:
@@ -60,6 +64,7 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     # gRPC reads this on import. Its fork handlers crash children that are spawned under load.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     gc.disable()  # The imports make much that stays and little garbage, so collecting would only slow the start.
+    _import_structlog_alone()
     import uvloop
 
     from chidorid.allocator import return_large_buffers_to_the_system
@@ -68,6 +73,7 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     from chidorid.server.daemon import serve
 
     gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     gc.enable()
     config = load_config(config_path) if config_path else Config()
     configure_logs()
@@ -77,3 +83,11 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
         shutil.rmtree(home.path)
     elif restarts:
         start_anew()
+
+
+def _import_structlog_alone() -> None:
+    """Keep structlog from importing rich. That takes 3 MiB, for a kind of traceback that the daemon never prints."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        import_module("structlog")
+        del sys.modules["rich"]

@@ -115,9 +115,10 @@ class Session(ABC):
 
     # Messages from the agent.
 
-    def read_ahead(self) -> None:
+    def read_ahead(self, *, keeps_upcoming: bool) -> None:
         needs_no_files = self.folder.is_current if self.folder else None
-        self._prefetcher = Prefetcher(self.cursor, self.run.journal, self._vault.reveal, needs_no_files)
+        send_upcoming = self.outbox.upcoming if keeps_upcoming else None
+        self._prefetcher = Prefetcher(self.cursor, self.run.journal, self._vault.reveal, needs_no_files, send_upcoming)
 
     def taken(self, count: int) -> None:
         """Take note that the SDK has used this many prefetched outcomes."""

@@ -362,7 +362,8 @@ class Cursor:
     def _open_scope(self, parent: Call | None, records: Iterable[Record]) -> None:
         usable = [record for record in records if not record.copied]
         optional = {r.seq for r in usable if r.begin.optional and r.begin.epoch != self._epoch}
-        notes, calls = [r for r in usable if r.is_note], [r for r in usable if not r.is_note]
+        notes = [r for r in usable if r.is_note]
+        calls = [r for r in usable if not r.is_note] if notes else usable
         due = [r for r in calls if not (r.set_aside or r.seq in optional or self._has_received(r))]
         ended = (record for record in due if record.end_position and record.phase is not Phase.DROPPED)
         # An agent that has reconnected is past the notes that it made before the calls that it has had answered.

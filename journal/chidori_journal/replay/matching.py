@@ -4,6 +4,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 from chidori_journal.model.retries import RetryPolicy
@@ -54,7 +55,7 @@ class Pool:
         self._members: OrderedDict[int, Record] = OrderedDict()
         self._queues: defaultdict[tuple[str, str], deque[Record]] = defaultdict(deque)
         self._by_value: dict[tuple[str, str], defaultdict[str, deque[Record]]] = {}
-        for record in sorted(records, key=lambda record: record.rank):
+        for record in sorted(records, key=attrgetter("rank")):
             self._members[record.seq] = record
             self._queues[record.begin.key, record.begin.function].append(record)
 

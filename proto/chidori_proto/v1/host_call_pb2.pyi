@@ -56,7 +56,7 @@ class AgentMessage(_message.Message):
     def __init__(self, handle: _Optional[int] = ..., open: _Optional[_Union[OpenRequest, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., completion: _Optional[_Union[Completion, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., blocked: _Optional[_Union[Blocked, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., taken: _Optional[_Union[Taken, _Mapping]] = ...) -> None: ...
 
 class DaemonMessage(_message.Message):
-    __slots__ = ("handle", "opened", "proceed", "outcome", "delta", "live", "closed", "stretch")
+    __slots__ = ("handle", "opened", "proceed", "outcome", "delta", "live", "closed", "stretch", "upcoming")
     HANDLE_FIELD_NUMBER: _ClassVar[int]
     OPENED_FIELD_NUMBER: _ClassVar[int]
     PROCEED_FIELD_NUMBER: _ClassVar[int]
@@ -65,6 +65,7 @@ class DaemonMessage(_message.Message):
     LIVE_FIELD_NUMBER: _ClassVar[int]
     CLOSED_FIELD_NUMBER: _ClassVar[int]
     STRETCH_FIELD_NUMBER: _ClassVar[int]
+    UPCOMING_FIELD_NUMBER: _ClassVar[int]
     handle: int
     opened: OpenResponse
     proceed: Proceed
@@ -73,19 +74,22 @@ class DaemonMessage(_message.Message):
     live: Live
     closed: Closed
     stretch: Stretch
-    def __init__(self, handle: _Optional[int] = ..., opened: _Optional[_Union[OpenResponse, _Mapping]] = ..., proceed: _Optional[_Union[Proceed, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., delta: _Optional[_Union[CallDelta, _Mapping]] = ..., live: _Optional[_Union[Live, _Mapping]] = ..., closed: _Optional[_Union[Closed, _Mapping]] = ..., stretch: _Optional[_Union[Stretch, _Mapping]] = ...) -> None: ...
+    upcoming: Stretch
+    def __init__(self, handle: _Optional[int] = ..., opened: _Optional[_Union[OpenResponse, _Mapping]] = ..., proceed: _Optional[_Union[Proceed, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., delta: _Optional[_Union[CallDelta, _Mapping]] = ..., live: _Optional[_Union[Live, _Mapping]] = ..., closed: _Optional[_Union[Closed, _Mapping]] = ..., stretch: _Optional[_Union[Stretch, _Mapping]] = ..., upcoming: _Optional[_Union[Stretch, _Mapping]] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
-    __slots__ = ("token", "received", "script", "read_ahead")
+    __slots__ = ("token", "received", "script", "read_ahead", "keeps_upcoming")
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
     READ_AHEAD_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_UPCOMING_FIELD_NUMBER: _ClassVar[int]
     token: str
     received: _containers.RepeatedCompositeFieldContainer[_common_pb2.SeqRange]
     script: bool
     read_ahead: bool
-    def __init__(self, token: _Optional[str] = ..., received: _Optional[_Iterable[_Union[_common_pb2.SeqRange, _Mapping]]] = ..., script: _Optional[bool] = ..., read_ahead: _Optional[bool] = ...) -> None: ...
+    keeps_upcoming: bool
+    def __init__(self, token: _Optional[str] = ..., received: _Optional[_Iterable[_Union[_common_pb2.SeqRange, _Mapping]]] = ..., script: _Optional[bool] = ..., read_ahead: _Optional[bool] = ..., keeps_upcoming: _Optional[bool] = ...) -> None: ...
 
 class OpenResponse(_message.Message):
     __slots__ = ("run_id", "input", "seed", "lease_ttl_ms", "limits", "send_sources", "gateway_url")
@@ -253,12 +257,14 @@ class Live(_message.Message):
     def __init__(self, parent: _Optional[int] = ..., ask_first: _Optional[bool] = ...) -> None: ...
 
 class Stretch(_message.Message):
-    __slots__ = ("after_number", "entries")
+    __slots__ = ("after_number", "entries", "was_upcoming")
     AFTER_NUMBER_FIELD_NUMBER: _ClassVar[int]
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    WAS_UPCOMING_FIELD_NUMBER: _ClassVar[int]
     after_number: int
     entries: _containers.RepeatedCompositeFieldContainer[Recorded]
-    def __init__(self, after_number: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[Recorded, _Mapping]]] = ...) -> None: ...
+    was_upcoming: bool
+    def __init__(self, after_number: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[Recorded, _Mapping]]] = ..., was_upcoming: _Optional[bool] = ...) -> None: ...
 
 class Recorded(_message.Message):
     __slots__ = ("seq", "function", "key", "digest", "result", "at_ms")

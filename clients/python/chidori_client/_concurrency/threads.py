@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import cache
+from types import FunctionType
 from typing import Any, TypeVar
 
 from chidori_client._concurrency.futures import ThreadFuture
@@ -45,7 +46,7 @@ async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     """Call an async or a plain function. A plain one runs on another thread, so that it cannot block the loop."""
     caller = _caller.get()
     _caller.set(None)
-    if inspect.iscoroutinefunction(function):
+    if _is_async(function):
         own_loop = callers_loop.get()
         work = function(*args, **kwargs)
         return await (on_loop(work, own_loop, copy_context()) if own_loop else work)
@@ -76,6 +77,12 @@ async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     if error:
         raise error
     return await result if inspect.isawaitable(result) else result
+
+
+def _is_async(function: Callable[..., Any]) -> bool:
+    # Most are plain `async def` functions, which need none of the unwrapping that `inspect` does.
+    is_plainly_async = type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE
+    return bool(is_plainly_async) or inspect.iscoroutinefunction(function)
 
 
 async def on_loop(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop, context: Context) -> T:

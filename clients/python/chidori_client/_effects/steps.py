@@ -19,7 +19,8 @@ arguments_are_from_model: ContextVar[bool] = ContextVar("chidori_arguments_are_f
 
 
 def step_call(caller: Caller, name: str, args: tuple[Any, ...], key: str | None, retry: Retry | None = None) -> Draft:
-    return with_retry(caller.draft("step", {"name": name, "args": args}, key), retry)
+    data = values.encode({"name": name, "args": args}, "step", caller.session.limits)
+    return with_retry(Draft("step", data, "" if key is None else key, caller.site), retry)
 
 
 async def run_function(
@@ -39,6 +40,8 @@ async def run_function(
         raise InvalidCall(f"{name!r} needs a function, not its result: write step(name, fn, *args)")
     annotation = annotations.of_result(function)  # First, so that a bad annotation fails before the function runs.
     result_name = f"{name}: result"
+    if result := caller.session.take_at_once(caller.scope, call):
+        return annotations.rebuild_with_details(values.decode(result), annotation, result_name)
 
     async def run_and_encode() -> bytes:
         if recorded_args is not None and caller.draft("tool", {"name": name, "args": recorded_args}).args != call.args:
@@ -51,12 +54,12 @@ async def run_function(
         snapshot = mutations.InputSnapshot(name, function, arguments, is_tool=call.function == "tool")
         arguments_are_from_model.set(False)
         try:
-            result = await threads.invoke(function, *args, **kwargs)
+            returned = await threads.invoke(function, *args, **kwargs)
         except Exception:
             snapshot.require_unchanged()
             raise
         snapshot.require_unchanged()
-        return annotations.encode_result(result, annotation, result_name, caller.session.limits)
+        return annotations.encode_result(returned, annotation, result_name, caller.session.limits)
 
     try:
         return annotations.rebuild_with_details(await caller.send(call, run_and_encode), annotation, result_name)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:  # Few agents need it, and every launch would pay for the impo
 
 _FRAME_BYTES = 2**20  # A frame is closed once it is this full, and a larger message has a frame of its own.
 # Small frames let the daemon work on some runs' calls while this process prepares those of others.
-_FRAME_MESSAGES = 64
+_FRAME_MESSAGES = 32
 _RETRY_S = 0.05
 _GIVE_UP_S = 60
 _CLOSE_TIMEOUT_S = 2

@@ -35,15 +35,17 @@ class PrefetchBatch:
     def __init__(self, received: ReceivedSeqs) -> None:
         self._received = received
         self._entries: list[pb.Recorded] = []  # in reverse, so that the next one is last
+        self.upcoming = pb.Stretch()  # These entries have come early, and a later batch says whether to use them.
         self._last_sent_number = 0
         self._unreported = 0
         self._lock = threading.Lock()
 
     def fill(self, batch: pb.Stretch) -> None:
         """Replace the queue, unless the daemon made this batch before it had seen the latest call."""
+        entries, self.upcoming = (self.upcoming if batch.was_upcoming else batch).entries, pb.Stretch()
         if batch.after_number >= self._last_sent_number:
             with self._lock:
-                self._entries = batch.entries[::-1]
+                self._entries = entries[::-1]
 
     def take(self, call: Draft) -> pb.Recorded | None:
         """Remove and return the first outcome if it is this call's."""

@@ -106,7 +106,7 @@ class Session:
 
     def take_at_once(self, scope: Scope, call: Draft) -> bytes | None:
         """Return the call's prefetched result, if it has one and no other code of the run is due to run first."""
-        if self.activity.wakeups != self._wakeups_at_handover:
+        if self.activity.wakeups != self._wakeups_at_handover or threading.get_ident() != self.thread_id:
             return None
         entry = self._take_prefetched(scope, call)
         return None if entry is None else self._hand_over_prefetched(entry)
@@ -255,7 +255,11 @@ class Session:
         self._prefetched.invalidate(max((call.number for call in unanswered), default=0))
         self._prefetched.report_taken()  # Dropped, since the seqs in the request say the same.
         request = pb.OpenRequest(
-            token=self.token, received=self._received_seqs.ranges(), script=self._is_script, read_ahead=True
+            token=self.token,
+            received=self._received_seqs.ranges(),
+            script=self._is_script,
+            read_ahead=True,
+            keeps_upcoming=True,
         )
         calls = [*(call.message for call in unanswered), *self._outbox.notes]
         return [
@@ -267,8 +271,12 @@ class Session:
 
     def receive(self, message: pb.DaemonMessage) -> None:
         """Take in a message from the daemon. Most wait in the inbox until the agent has blocked."""
+        kind = message.WhichOneof("body")
+        if kind == "upcoming":
+            self._prefetched.upcoming = message.upcoming
+            return
         self._reporter.received += 1
-        match message.WhichOneof("body"):
+        match kind:
             case "outcome":
                 self._mark_answered(message.outcome)
             case "closed":
@@ -342,7 +350,7 @@ class Session:
         if self._calls.open or scope is not self.root or scope.ended or self.closed.done():
             return None
         if entry := self._prefetched.take(call):
-            if entry.function in ("step", "tool"):
+            if call.function in ("step", "tool"):
                 scope.children += 1
             if not on_thread:
                 self._outbox.notes.clear()  # These notes were made during replay, so the daemon has dropped them.

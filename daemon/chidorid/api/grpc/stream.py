@@ -25,6 +25,8 @@ OpenSession = Callable[[str, Deliver, Container[int], bool], Session]
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
 _FRAME_BYTES = 2**20  # A frame takes no more messages once it is this full, so only its last one can exceed this.
+# Small frames let an agent's process work on some runs' outcomes while the daemon stores the calls of others.
+_FRAME_MESSAGES = 16
 _STALL_S = 5  # An agent that does not read a large result holds up other agents for this long at most.
 _KINDS_WITH_VALUES = ("call", "completion", "finish")
 
@@ -100,12 +102,14 @@ class Stream:
         if self._outbox and isinstance(large := self._outbox[0], LargeOutcome):
             self._outbox.popleft()
             messages, size = [await self._load(large)], _FRAME_BYTES
-        while self._outbox and size < _FRAME_BYTES and not isinstance(message := self._outbox[0], LargeOutcome):
+        while self._outbox and size < _FRAME_BYTES and len(messages) < _FRAME_MESSAGES:
+            if isinstance(message := self._outbox[0], LargeOutcome):
+                break
             messages.append(message)
             self._outbox.popleft()
             if self._outbox:
                 # Measuring costs as much as encoding, so a prefetch batch is assumed to fill half a frame.
-                size += _FRAME_BYTES // 2 if message.HasField("stretch") else message.ByteSize()
+                size += _FRAME_BYTES // 2 if _has_entries(message) else message.ByteSize()
         if not self._outbox and not self._is_closed:
             self._has_output.clear()
         return pb.SessionResponse(messages=messages) if messages else None
@@ -178,7 +182,7 @@ class Stream:
         self._sessions[handle] = session
         session.reports_blocking = True
         if request.read_ahead:
-            session.read_ahead()
+            session.read_ahead(keeps_upcoming=request.keeps_upcoming)
 
     def _deliver(self, handle: int, message: pb.DaemonMessage | LargeOutcome) -> None:
         message.handle = handle
@@ -186,6 +190,10 @@ class Stream:
             self._sessions.pop(handle, None)
         self._outbox.append(message)
         self._has_output.set()
+
+
+def _has_entries(message: pb.DaemonMessage) -> bool:
+    return message.WhichOneof("body") in ("stretch", "upcoming") and not message.stretch.was_upcoming
 
 
 def _completes(message: pb.AgentMessage, handle: int, number: int) -> bool:

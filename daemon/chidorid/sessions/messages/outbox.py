@@ -68,6 +68,11 @@ class Outbox:
             self.sent += 1
             self._when_due(partial(self._deliver, message))
 
+    def upcoming(self, message: pb.DaemonMessage) -> None:
+        """Send a prefetch batch before it is due. It is not counted, since the agent has nothing to do about it."""
+        if self._deliver and not self.is_closed:
+            self._when_due(partial(self._deliver, message))
+
     def has_kept_agent_waiting(self) -> bool:
         """Whether a message waits for the agent's folder, or a large result has waited since this was last asked."""
         deferred = self._last_deferred

@@ -18,12 +18,12 @@ from chidorid.sessions.messages.large_outcomes import DEFERRED_ABOVE_BYTES
 _MOST_RECORDS = 1000
 _MOST_BYTES = 2**19
 _GROWTH = 4
-_READ_NEXT_AFTER_S = 0.002  # By then the batch has been sent.
+_READ_NEXT_AFTER_S = 0.001  # By then the batch is on its way.
 
 
 class _Batch(NamedTuple):
     records: list[Record]
-    message: pb.DaemonMessage
+    message: pb.DaemonMessage  # This is what to send when the batch is due.
 
 
 class Prefetcher:
@@ -39,12 +39,17 @@ class Prefetcher:
         journal: RunJournal,
         reveal: Callable[[bytes], bytes],
         needs_no_files: Callable[[Record], bool] | None,
+        send_upcoming: Callable[[pb.DaemonMessage], None] | None,
     ) -> None:
-        """`needs_no_files` is None if the agent has no folder that the daemon keeps in step with the journal."""
+        """`needs_no_files` is None if the agent has no folder that the daemon keeps in step with the journal.
+
+        `send_upcoming` is None if the SDK cannot keep a batch aside until that is due.
+        """
         self._cursor = cursor
         self._journal = journal
         self._reveal = reveal
         self._needs_no_files = needs_no_files
+        self._send_upcoming = send_upcoming
         self._record_format = journal.state.identity.record_format
         self._has_recorded_clock = bool((start := journal.ledger.clock_start) and start.at_ms)
         self._offered: deque[Record] = deque()
@@ -81,17 +86,22 @@ class Prefetcher:
 
     def _read_next(self) -> None:
         """Read the next batch while the SDK works through this one. The SDK will ask for the record between them."""
-        if self._offered:
-            with suppress(Damaged):  # The damage is reported when the agent gets that far.
-                batch = self._read(self._candidates(len(self._offered) + 1, _GROWTH * len(self._offered)))
-                self._read_ahead = batch if batch.records else None
+        if not self._offered:
+            return
+        with suppress(Damaged):  # The damage is reported when the agent gets that far.
+            records = self._candidates(len(self._offered) + 1, _GROWTH * len(self._offered))
+            batch = self._read(records, is_upcoming=self._send_upcoming is not None)
+            if batch.records and self._send_upcoming:
+                self._send_upcoming(batch.message)
+                batch = _Batch(batch.records, pb.DaemonMessage(stretch=pb.Stretch(was_upcoming=True)))
+            self._read_ahead = batch if batch.records else None
 
-    def _read(self, records: list[Record]) -> _Batch:
+    def _read(self, records: list[Record], *, is_upcoming: bool = False) -> _Batch:
         results = self._journal.committed_values((record.end_position for record in records), until_bytes=_MOST_BYTES)
         if results and len(results[-1]) > DEFERRED_ABOVE_BYTES:  # A large result is sent only when it is asked for.
             results.pop()
         message = pb.DaemonMessage()
-        add = message.stretch.entries.add
+        add = (message.upcoming if is_upcoming else message.stretch).entries.add
         for record, result in zip(records, results, strict=False):
             begin, result = record.begin, self._reveal(result)
             at_ms = record.instant_ms if self._has_recorded_clock else 0
