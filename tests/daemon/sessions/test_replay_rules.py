@@ -509,6 +509,33 @@ def test_a_call_that_differs_inside_a_prefetch_batch_diverges_at_its_own_seq(att
         attached.run(counting(100, changed_at=60))
 
 
+@pytest.mark.parametrize("changed_at", [None, 40])
+def test_the_next_prefetch_batch_arrives_while_the_agent_works_through_this_one(attached, monkeypatch, changed_at):
+    received, receive = [], Multiplexer._receive
+    monkeypatch.setattr(Multiplexer, "_receive", lambda link, each: (received.append(each), receive(link, each)))
+
+    def agent(is_replay):
+        async def main():
+            results = []
+            for number in range(50):
+                # The batches grow from 1 entry to 4 and 16, so step 10 is in the first one that has a successor.
+                while is_replay and number == 10 and not any(message.upcoming.entries for message in received):
+                    await asyncio.sleep(0.01)
+                results.append(await chidori.step("s", random.randrange, 10**9 + (is_replay and number == changed_at)))
+            return results
+
+        return main
+
+    recorded = attached.run(agent(is_replay=False))
+    if changed_at:
+        with pytest.raises(Diverged, match="seq 41"):
+            attached.replay(agent(is_replay=True))
+    else:
+        assert attached.replay(agent(is_replay=True)) == recorded
+    (upcoming,) = {tuple(entry.seq for entry in each.upcoming.entries) for each in received} - {()}
+    assert upcoming == tuple(range(26, 50)) and sum(message.stretch.was_upcoming for message in received) == 1
+
+
 def test_a_blocking_agents_mark_keeps_its_place_in_a_replay_that_is_sent_ahead(attached, monkeypatch):
     attached.run_until_paused(counting_blocking(200))
     attached.answer("yes")
