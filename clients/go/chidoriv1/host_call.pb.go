@@ -418,6 +418,7 @@ type DaemonMessage struct {
 	//	*DaemonMessage_Live
 	//	*DaemonMessage_Closed
 	//	*DaemonMessage_Stretch
+	//	*DaemonMessage_Upcoming
 	Body          isDaemonMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -530,6 +531,15 @@ func (x *DaemonMessage) GetStretch() *Stretch {
 	return nil
 }
 
+func (x *DaemonMessage) GetUpcoming() *Stretch {
+	if x != nil {
+		if x, ok := x.Body.(*DaemonMessage_Upcoming); ok {
+			return x.Upcoming
+		}
+	}
+	return nil
+}
+
 type isDaemonMessage_Body interface {
 	isDaemonMessage_Body()
 }
@@ -562,6 +572,12 @@ type DaemonMessage_Stretch struct {
 	Stretch *Stretch `protobuf:"bytes,8,opt,name=stretch,proto3,oneof"`
 }
 
+type DaemonMessage_Upcoming struct {
+	// The entries that the next prefetch batch will probably have, sent while the agent works through the present one.
+	// Keep the latest of these aside. It does not count in `Blocked.received`.
+	Upcoming *Stretch `protobuf:"bytes,9,opt,name=upcoming,proto3,oneof"`
+}
+
 func (*DaemonMessage_Opened) isDaemonMessage_Body() {}
 
 func (*DaemonMessage_Proceed) isDaemonMessage_Body() {}
@@ -576,19 +592,23 @@ func (*DaemonMessage_Closed) isDaemonMessage_Body() {}
 
 func (*DaemonMessage_Stretch) isDaemonMessage_Body() {}
 
+func (*DaemonMessage_Upcoming) isDaemonMessage_Body() {}
+
 // Starts a session for a run, or continues one after a broken stream.
 type OpenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The token of the run's lease, or a replay token from `Runs.Acquire`. Required.
 	Token string `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
 	// When reconnecting, the seqs of all outcomes received under this lease. Empty on a first open. This field and the
-	// next two apply only in `Session`.
+	// next three apply only in `Session`.
 	Received []*SeqRange `protobuf:"bytes,2,rep,name=received,proto3" json:"received,omitempty"`
 	// Set by a launched script that has no `main` for the SDK to run. A script sends no `Finish`. When its process exits,
 	// its standard output becomes the run's output, and its exit code decides the status.
 	Script bool `protobuf:"varint,3,opt,name=script,proto3" json:"script,omitempty"`
 	// Set if the client can use a prefetch batch (`Stretch`). That only makes replay faster.
-	ReadAhead     bool `protobuf:"varint,4,opt,name=read_ahead,json=readAhead,proto3" json:"read_ahead,omitempty"`
+	ReadAhead bool `protobuf:"varint,4,opt,name=read_ahead,json=readAhead,proto3" json:"read_ahead,omitempty"`
+	// Set, together with `read_ahead`, if the client keeps `DaemonMessage.upcoming`. That makes a long replay faster still.
+	KeepsUpcoming bool `protobuf:"varint,5,opt,name=keeps_upcoming,json=keepsUpcoming,proto3" json:"keeps_upcoming,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -647,6 +667,13 @@ func (x *OpenRequest) GetScript() bool {
 func (x *OpenRequest) GetReadAhead() bool {
 	if x != nil {
 		return x.ReadAhead
+	}
+	return false
+}
+
+func (x *OpenRequest) GetKeepsUpcoming() bool {
+	if x != nil {
+		return x.KeepsUpcoming
 	}
 	return false
 }
@@ -1640,7 +1667,9 @@ type Stretch struct {
 	// Discard the batch if a call with a higher number than this, other than `log` or `mark`, has already been sent.
 	AfterNumber uint64 `protobuf:"varint,1,opt,name=after_number,json=afterNumber,proto3" json:"after_number,omitempty"`
 	// The recorded calls, in the order in which the agent is expected to make them.
-	Entries       []*Recorded `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
+	Entries []*Recorded `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
+	// If set, `entries` is empty, and the batch has the entries of the latest `DaemonMessage.upcoming`.
+	WasUpcoming   bool `protobuf:"varint,3,opt,name=was_upcoming,json=wasUpcoming,proto3" json:"was_upcoming,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1687,6 +1716,13 @@ func (x *Stretch) GetEntries() []*Recorded {
 		return x.Entries
 	}
 	return nil
+}
+
+func (x *Stretch) GetWasUpcoming() bool {
+	if x != nil {
+		return x.WasUpcoming
+	}
+	return false
 }
 
 // One entry of a prefetch batch. A call equals it if the function, the key and the digest are all the same.
@@ -2387,7 +2423,7 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\x06finish\x18\a \x01(\v2\x12.chidori.v1.FinishH\x00R\x06finish\x12/\n" +
 	"\arelease\x18\b \x01(\v2\x13.chidori.v1.ReleaseH\x00R\arelease\x12)\n" +
 	"\x05taken\x18\t \x01(\v2\x11.chidori.v1.TakenH\x00R\x05takenB\x06\n" +
-	"\x04body\"\xfb\x02\n" +
+	"\x04body\"\xae\x03\n" +
 	"\rDaemonMessage\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\x04R\x06handle\x122\n" +
 	"\x06opened\x18\x02 \x01(\v2\x18.chidori.v1.OpenResponseH\x00R\x06opened\x12/\n" +
@@ -2396,14 +2432,16 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\x05delta\x18\x05 \x01(\v2\x15.chidori.v1.CallDeltaH\x00R\x05delta\x12&\n" +
 	"\x04live\x18\x06 \x01(\v2\x10.chidori.v1.LiveH\x00R\x04live\x12,\n" +
 	"\x06closed\x18\a \x01(\v2\x12.chidori.v1.ClosedH\x00R\x06closed\x12/\n" +
-	"\astretch\x18\b \x01(\v2\x13.chidori.v1.StretchH\x00R\astretchB\x06\n" +
-	"\x04body\"\x8c\x01\n" +
+	"\astretch\x18\b \x01(\v2\x13.chidori.v1.StretchH\x00R\astretch\x121\n" +
+	"\bupcoming\x18\t \x01(\v2\x13.chidori.v1.StretchH\x00R\bupcomingB\x06\n" +
+	"\x04body\"\xb3\x01\n" +
 	"\vOpenRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x120\n" +
 	"\breceived\x18\x02 \x03(\v2\x14.chidori.v1.SeqRangeR\breceived\x12\x16\n" +
 	"\x06script\x18\x03 \x01(\bR\x06script\x12\x1d\n" +
 	"\n" +
-	"read_ahead\x18\x04 \x01(\bR\treadAhead\"\xe1\x01\n" +
+	"read_ahead\x18\x04 \x01(\bR\treadAhead\x12%\n" +
+	"\x0ekeeps_upcoming\x18\x05 \x01(\bR\rkeepsUpcoming\"\xe1\x01\n" +
 	"\fOpenResponse\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x12\x12\n" +
@@ -2485,10 +2523,11 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\x05delta\x18\x02 \x01(\v2\x11.chidori.v1.DeltaR\x05delta\";\n" +
 	"\x04Live\x12\x16\n" +
 	"\x06parent\x18\x01 \x01(\x04R\x06parent\x12\x1b\n" +
-	"\task_first\x18\x02 \x01(\bR\baskFirst\"\\\n" +
+	"\task_first\x18\x02 \x01(\bR\baskFirst\"\x7f\n" +
 	"\aStretch\x12!\n" +
 	"\fafter_number\x18\x01 \x01(\x04R\vafterNumber\x12.\n" +
-	"\aentries\x18\x02 \x03(\v2\x14.chidori.v1.RecordedR\aentries\"\x8f\x01\n" +
+	"\aentries\x18\x02 \x03(\v2\x14.chidori.v1.RecordedR\aentries\x12!\n" +
+	"\fwas_upcoming\x18\x03 \x01(\bR\vwasUpcoming\"\x8f\x01\n" +
 	"\bRecorded\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x10\n" +
@@ -2614,45 +2653,46 @@ var file_chidori_proto_v1_host_call_proto_depIdxs = []int32{
 	19, // 14: chidori.v1.DaemonMessage.live:type_name -> chidori.v1.Live
 	23, // 15: chidori.v1.DaemonMessage.closed:type_name -> chidori.v1.Closed
 	20, // 16: chidori.v1.DaemonMessage.stretch:type_name -> chidori.v1.Stretch
-	33, // 17: chidori.v1.OpenRequest.received:type_name -> chidori.v1.SeqRange
-	8,  // 18: chidori.v1.OpenResponse.limits:type_name -> chidori.v1.Limits
-	32, // 19: chidori.v1.Call.sources:type_name -> chidori.v1.Call.SourcesEntry
-	10, // 20: chidori.v1.Call.retry:type_name -> chidori.v1.RetryPolicy
-	34, // 21: chidori.v1.Completion.failure:type_name -> chidori.v1.Failure
-	34, // 22: chidori.v1.Finish.failure:type_name -> chidori.v1.Failure
-	34, // 23: chidori.v1.Outcome.failure:type_name -> chidori.v1.Failure
-	35, // 24: chidori.v1.CallDelta.delta:type_name -> chidori.v1.Delta
-	21, // 25: chidori.v1.Stretch.entries:type_name -> chidori.v1.Recorded
-	36, // 26: chidori.v1.Closed.reason:type_name -> chidori.v1.Reason
-	37, // 27: chidori.v1.Closed.divergence:type_name -> chidori.v1.Divergence
-	34, // 28: chidori.v1.Closed.failure:type_name -> chidori.v1.Failure
-	9,  // 29: chidori.v1.CallRequest.call:type_name -> chidori.v1.Call
-	16, // 30: chidori.v1.CallResponse.proceed:type_name -> chidori.v1.Proceed
-	17, // 31: chidori.v1.CallResponse.outcome:type_name -> chidori.v1.Outcome
-	11, // 32: chidori.v1.CompleteRequest.completion:type_name -> chidori.v1.Completion
-	17, // 33: chidori.v1.CompleteResponse.outcome:type_name -> chidori.v1.Outcome
-	16, // 34: chidori.v1.CompleteResponse.proceed:type_name -> chidori.v1.Proceed
-	14, // 35: chidori.v1.FinishRequest.finish:type_name -> chidori.v1.Finish
-	38, // 36: chidori.v1.Call.SourcesEntry.value:type_name -> chidori.v1.Source
-	0,  // 37: chidori.v1.HostCall.Hello:input_type -> chidori.v1.HelloRequest
-	2,  // 38: chidori.v1.HostCall.Session:input_type -> chidori.v1.SessionRequest
-	6,  // 39: chidori.v1.HostCall.Open:input_type -> chidori.v1.OpenRequest
-	24, // 40: chidori.v1.HostCall.Call:input_type -> chidori.v1.CallRequest
-	26, // 41: chidori.v1.HostCall.Complete:input_type -> chidori.v1.CompleteRequest
-	28, // 42: chidori.v1.HostCall.Heartbeat:input_type -> chidori.v1.HeartbeatRequest
-	30, // 43: chidori.v1.HostCall.Finish:input_type -> chidori.v1.FinishRequest
-	1,  // 44: chidori.v1.HostCall.Hello:output_type -> chidori.v1.HelloResponse
-	3,  // 45: chidori.v1.HostCall.Session:output_type -> chidori.v1.SessionResponse
-	7,  // 46: chidori.v1.HostCall.Open:output_type -> chidori.v1.OpenResponse
-	25, // 47: chidori.v1.HostCall.Call:output_type -> chidori.v1.CallResponse
-	27, // 48: chidori.v1.HostCall.Complete:output_type -> chidori.v1.CompleteResponse
-	29, // 49: chidori.v1.HostCall.Heartbeat:output_type -> chidori.v1.HeartbeatResponse
-	31, // 50: chidori.v1.HostCall.Finish:output_type -> chidori.v1.FinishResponse
-	44, // [44:51] is the sub-list for method output_type
-	37, // [37:44] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	20, // 17: chidori.v1.DaemonMessage.upcoming:type_name -> chidori.v1.Stretch
+	33, // 18: chidori.v1.OpenRequest.received:type_name -> chidori.v1.SeqRange
+	8,  // 19: chidori.v1.OpenResponse.limits:type_name -> chidori.v1.Limits
+	32, // 20: chidori.v1.Call.sources:type_name -> chidori.v1.Call.SourcesEntry
+	10, // 21: chidori.v1.Call.retry:type_name -> chidori.v1.RetryPolicy
+	34, // 22: chidori.v1.Completion.failure:type_name -> chidori.v1.Failure
+	34, // 23: chidori.v1.Finish.failure:type_name -> chidori.v1.Failure
+	34, // 24: chidori.v1.Outcome.failure:type_name -> chidori.v1.Failure
+	35, // 25: chidori.v1.CallDelta.delta:type_name -> chidori.v1.Delta
+	21, // 26: chidori.v1.Stretch.entries:type_name -> chidori.v1.Recorded
+	36, // 27: chidori.v1.Closed.reason:type_name -> chidori.v1.Reason
+	37, // 28: chidori.v1.Closed.divergence:type_name -> chidori.v1.Divergence
+	34, // 29: chidori.v1.Closed.failure:type_name -> chidori.v1.Failure
+	9,  // 30: chidori.v1.CallRequest.call:type_name -> chidori.v1.Call
+	16, // 31: chidori.v1.CallResponse.proceed:type_name -> chidori.v1.Proceed
+	17, // 32: chidori.v1.CallResponse.outcome:type_name -> chidori.v1.Outcome
+	11, // 33: chidori.v1.CompleteRequest.completion:type_name -> chidori.v1.Completion
+	17, // 34: chidori.v1.CompleteResponse.outcome:type_name -> chidori.v1.Outcome
+	16, // 35: chidori.v1.CompleteResponse.proceed:type_name -> chidori.v1.Proceed
+	14, // 36: chidori.v1.FinishRequest.finish:type_name -> chidori.v1.Finish
+	38, // 37: chidori.v1.Call.SourcesEntry.value:type_name -> chidori.v1.Source
+	0,  // 38: chidori.v1.HostCall.Hello:input_type -> chidori.v1.HelloRequest
+	2,  // 39: chidori.v1.HostCall.Session:input_type -> chidori.v1.SessionRequest
+	6,  // 40: chidori.v1.HostCall.Open:input_type -> chidori.v1.OpenRequest
+	24, // 41: chidori.v1.HostCall.Call:input_type -> chidori.v1.CallRequest
+	26, // 42: chidori.v1.HostCall.Complete:input_type -> chidori.v1.CompleteRequest
+	28, // 43: chidori.v1.HostCall.Heartbeat:input_type -> chidori.v1.HeartbeatRequest
+	30, // 44: chidori.v1.HostCall.Finish:input_type -> chidori.v1.FinishRequest
+	1,  // 45: chidori.v1.HostCall.Hello:output_type -> chidori.v1.HelloResponse
+	3,  // 46: chidori.v1.HostCall.Session:output_type -> chidori.v1.SessionResponse
+	7,  // 47: chidori.v1.HostCall.Open:output_type -> chidori.v1.OpenResponse
+	25, // 48: chidori.v1.HostCall.Call:output_type -> chidori.v1.CallResponse
+	27, // 49: chidori.v1.HostCall.Complete:output_type -> chidori.v1.CompleteResponse
+	29, // 50: chidori.v1.HostCall.Heartbeat:output_type -> chidori.v1.HeartbeatResponse
+	31, // 51: chidori.v1.HostCall.Finish:output_type -> chidori.v1.FinishResponse
+	45, // [45:52] is the sub-list for method output_type
+	38, // [38:45] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_host_call_proto_init() }
@@ -2679,6 +2719,7 @@ func file_chidori_proto_v1_host_call_proto_init() {
 		(*DaemonMessage_Live)(nil),
 		(*DaemonMessage_Closed)(nil),
 		(*DaemonMessage_Stretch)(nil),
+		(*DaemonMessage_Upcoming)(nil),
 	}
 	file_chidori_proto_v1_host_call_proto_msgTypes[10].OneofWrappers = []any{}
 	file_chidori_proto_v1_host_call_proto_msgTypes[25].OneofWrappers = []any{

@@ -37,7 +37,7 @@ class PrefetchBatch:
         self._entries: list[pb.Recorded] = []  # in reverse, so that the next one is last
         self.upcoming = pb.Stretch()  # These entries have come early, and a later batch says whether to use them.
         self._last_sent_number = 0
-        self._unreported = 0
+        self.unreported = 0  # The daemon has yet to hear that this many outcomes were taken.
         self._lock = threading.Lock()
 
     def fill(self, batch: pb.Stretch) -> None:
@@ -57,7 +57,7 @@ class PrefetchBatch:
             if entry is None or entry.digest != digest or entry.function != call.function or entry.key != call.key:
                 self._entries = []
                 return None
-            self._unreported += 1
+            self.unreported += 1
             self._received.add(entry.seq)
         return entry
 
@@ -68,8 +68,8 @@ class PrefetchBatch:
 
     def report_taken(self) -> list[pb.AgentMessage]:
         """Return the message, if one is due, that says how many outcomes were taken. It must precede any other."""
-        if not self._unreported:
+        if not self.unreported:
             return []
         with self._lock:
-            count, self._unreported = self._unreported, 0
+            count, self.unreported = self.unreported, 0
         return [pb.AgentMessage(taken=pb.Taken(count=count))]

@@ -209,8 +209,8 @@ class Session:
         await self._no_call_is_open
 
     async def send_notes(self) -> None:
-        """Wait until the daemon has every note, before a script exits."""
-        if self._outbox.notes and not self.closed.done():
+        """Wait until the daemon has every note, and knows how far the replay has got, before a script exits."""
+        if (self._outbox.notes or self._prefetched.unreported) and not self.closed.done():
             # The daemon refuses this empty call, and its answer shows that everything before it has arrived.
             await asyncio.wait([self.issue(self.root, Draft()).future], timeout=_SEND_NOTES_TIMEOUT_S)
 
