@@ -3,17 +3,15 @@
 import json
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from support import toolchains
 from support.box import kill, until
+from support.pages import follow
 
 ROOT = Path(__file__).parents[2]
-INSTALLING = "make "  # The demo has its own test below, and installing has those of test_packaging.py.
-REAL_AGENT = "chidorictl exec "  # tests/real_agents runs commands like these.
 
 
 def test_the_demo_kills_and_resumes_the_review_agent(box):
@@ -26,26 +24,6 @@ def test_the_demo_kills_and_resumes_the_review_agent(box):
     assert re.search(r"\ntailored +completed +5 ", printed)
     assert replayed >= 8 and live >= 1
     assert requests in (9, 10)  # 10 only if the daemon was killed inside one
-
-
-def follow(box, page):
-    """Save a page's Python blocks under the names that they begin with, and run its shell blocks line by line.
-
-    A line must succeed, unless its comment says `exits with N`. Returns what each block printed.
-    """
-    printed = []
-    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
-        if language == "python":
-            box.write(block.split()[1], block)
-        elif not block.startswith((INSTALLING, REAL_AGENT)):
-            assert language == "sh"
-            printed.append("".join(run_line(box, line) for line in block.splitlines()))
-    return printed
-
-
-def run_line(box, line):
-    code = re.search(r"#.*exits with (\d)", line)
-    return box.finish(box.spawn("/bin/sh", "-c", line, stderr=subprocess.STDOUT), int(code[1]) if code else 0).stdout
 
 
 @pytest.mark.needs(*toolchains.FOR_GATEWAY)
