@@ -13,6 +13,10 @@ class Order(BaseModel):
     day: datetime.date
 
 
+class Receipt(BaseModel):
+    note: str
+
+
 def load(amount) -> Order:
     return Order(amount=amount, day="2026-01-02")
 
@@ -30,7 +34,7 @@ async def main(input):
     except ValidationError as error:
         assert error.errors()[0]["loc"] == ("amount",)
     assert await chidori.step("large", lambda: b"\xff" * 2**21) == b"\xff" * 2**21
-    assert await chidori.prompt('{"amount": 7, "day": "2026-01-02"}', model="echo", schema=Order) == order
+    assert await chidori.prompt("paid", model="echo", schema=Receipt) == Receipt(note="paid")
     greeting = await chidori.template("Hello, {{ name }}", {"name": "Ada"})
     return {
         "prefix": sys.prefix,

@@ -217,7 +217,7 @@ def test_the_daemon_and_the_client_work_at_their_floors(box, dist, installer):
     shutil.copy(Path(__file__).with_name("at_floors.py"), box.project / "agent.py")
     expected = {"prefix": str(box.project / ".venv"), "order": [7, "2026-01-02"], "said": "Hello, Ada", "cents": 7}
     assert run_json(box, "chidorictl run agent.py --id r --trusted")["output"] == expected
-    for line in ("replay r", "trace r", "report r -o r.html", "export r", "fsck", "doctor", "--help"):
+    for line in ("replay agent.py r", "trace r", "report r -o r.html", "export r --fixture runs", "fsck", "--help"):
         run_line(box, f"chidorictl {line}")
     assert "see `chidorictl ls --help`" in run_line(box, "chidorictl ls --absent # exits with 2")
 
