@@ -26,8 +26,8 @@ IMPORT_ALL = """
         top = pathlib.Path(package.__file__).parent
         for path in top.rglob("*.py"):
             parts = path.relative_to(top.parent).with_suffix("").parts
-            # The plugin and PostgreSQL need more than is installed. The others are programs, or are run by their path.
-            if not {"pytest_plugin", "postgres", "failover", "__main__", "python_site", "standalone"} & set(parts):
+            needs_more = {"pytest_plugin", "testing", "postgres", "failover"}  # These need pytest or psycopg.
+            if not (needs_more | {"__main__", "python_site", "standalone"}) & set(parts):
                 importlib.import_module(".".join(parts).removesuffix(".__init__"))
 """
 
@@ -65,19 +65,21 @@ def go_settings():
 
 
 @pytest.fixture(scope="module", params=["dist", "git"])
-def machine(request, dist, installer, new_box, go_settings, tmp_path_factory):
+def machine(request, installer, new_box, go_settings, tmp_path_factory):
     """A box that has chidorid as a tool: from the wheel by `uv tool`, or from git by pipx."""
     tools = tmp_path_factory.mktemp("tools")
     if request.param == "dist":
         places = {"UV_TOOL_DIR": tools / "venvs", "UV_TOOL_BIN_DIR": tools / "bin"}
-        installer.run("uv", "tool", "install", dist / DAEMON_WHEEL, env=places)
+        origin = request.getfixturevalue("dist")
+        installer.run("uv", "tool", "install", origin / DAEMON_WHEEL, env=places)
     else:
         places = {"PIPX_HOME": tools, "PIPX_BIN_DIR": tools / "bin", "PIPX_MAN_DIR": tools / "man"}
-        installer.run("pipx", "install", "--backend", "uv", f"git+{ROOT.as_uri()}", env=places)
+        origin = ROOT.as_uri()
+        installer.run("pipx", "install", "--backend", "uv", f"git+{origin}", env=places)
     box = new_box(tmp_path_factory.mktemp(request.param))
     box.env |= toolchains.environment("go") | go_settings
     use_only(box, tools / "bin")
-    box.tools, box.origin = tools, str(dist) if request.param == "dist" else ROOT.as_uri()
+    box.tools, box.origin = tools, str(origin)
     yield box
     box.close()
 
@@ -188,15 +190,16 @@ def test_either_distribution_can_be_removed_from_an_environment_that_has_both(di
         return installer.run(python, "-B", "-c", code).strip()
 
     # Each keeps to its own release, should they differ.
-    next(tmp_path.glob("both/lib/*/site-packages/chidori_proto/release.py")).unlink()  # It is a link into uv's cache.
-    (next(tmp_path.glob("both/lib/*/site-packages/chidori_proto")) / "release.py").write_text("VERSION = 'other'")
+    (release,) = tmp_path.glob("both/lib/*/site-packages/chidori_proto/release.py")
+    release.unlink()  # It is a hard link into uv's cache.
+    release.write_text("VERSION = 'other'")
     assert list(map(release_seen_by, ("chidori_client", "chidorid", "chidorictl"))) == ["other", VERSION, VERSION]
 
     pip("uninstall", "--yes", "chidori-client")
-    assert release_seen_by("chidori_client.testing") == VERSION
+    assert release_seen_by("chidori_client.sync") == VERSION
     pip("install", "--no-deps", "--no-compile", dist / CLIENT_WHEEL)
     pip("uninstall", "--yes", "chidorid")
-    assert release_seen_by("chidori_client.testing") == VERSION
+    assert release_seen_by("chidori_client.sync") == VERSION
 
 
 def test_the_client_fits_beside_the_pins_of_each_real_agent(dist, installer):

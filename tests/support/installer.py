@@ -15,8 +15,10 @@ PINS = toolchains.ROOT / ".ci/constraints.txt"
 
 class Installer:
     def __init__(self, folder, env):
-        for program in (BIN / "uv", *map(toolchains.path_of, ("git", "sh", "uname"))):
-            (folder / program.name).symlink_to(program)
+        system = toolchains.path_of("sed").parent  # git runs scripts that need the usual tools.
+        programs = {each.name: each for each in (*system.iterdir(), toolchains.path_of("git"), BIN / "uv")}
+        for name in programs.keys() - {"node", "nodejs", "npm", "npx"}:
+            (folder / name).symlink_to(programs[name])
         self._env = {name: value for name, value in env.items() if name not in ("VIRTUAL_ENV", "PYTHONPATH")} | {
             "PATH": str(folder),
             "UV_SYSTEM_CERTS": "1",
