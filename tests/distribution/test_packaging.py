@@ -26,8 +26,8 @@ IMPORT_ALL = """
         top = pathlib.Path(package.__file__).parent
         for path in top.rglob("*.py"):
             parts = path.relative_to(top.parent).with_suffix("").parts
-            needs_more = {"pytest_plugin", "testing", "postgres", "failover"}  # These need pytest or psycopg.
-            if not (needs_more | {"__main__", "python_site", "standalone"}) & set(parts):
+            # The first two need pytest, and the others are programs.
+            if not {"pytest_plugin", "testing", "__main__", "python_site", "standalone", "templates"} & set(parts):
                 importlib.import_module(".".join(parts).removesuffix(".__init__"))
 """
 

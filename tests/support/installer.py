@@ -45,7 +45,8 @@ class Installer:
     def venv_at_floors(self, folder, project, wheel):
         """Make an environment in which each dependency of `project` has the oldest version that it allows."""
         floors, lock = folder.with_name("floors.in"), folder.with_name("floors.txt")
-        wanted = tomllib.loads((project / "pyproject.toml").read_text())["project"]["dependencies"]
+        settings = tomllib.loads((project / "pyproject.toml").read_text())["project"]
+        wanted = settings["dependencies"] + settings.get("optional-dependencies", {}).get("postgres", [])
         assert all(">=" in each for each in wanted)
         floors.write_text("\n".join(re.sub(">=", "==", each, count=1) for each in wanted))
         # uv keeps the versions that are in its output already, wherever the floors allow them.
