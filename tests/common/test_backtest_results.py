@@ -183,3 +183,12 @@ def test_junit_fails_exactly_when_the_command_does_and_holds_any_text():
     assert counts == [5, 2, 1, 1]
     assert (tests["fell"].tag, tests["fell"].text) == ("failure", "worse: score 1 → 0")
     assert (tests["<b>"].tag, tests["<b>"].text) == ("error", "failed: \ufffd[1m]]>\ufffd")
+
+
+@pytest.mark.parametrize(
+    ("worse", "better", "is_met"),
+    [(0, 0, True), (1, 0, False), (5, 0, False), (6, 1, False), (2, 1, True), (22, 18, True)],
+)
+def test_a_fall_is_a_regression_even_in_too_few_cases_to_prove_it(worse, better, is_met):
+    cases = [case(1, 0)] * worse + [case(0, 1)] * better + [same()] * 20
+    assert checks(cases, no_regression=True)[0].is_met == is_met

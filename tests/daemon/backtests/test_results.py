@@ -28,7 +28,8 @@ def test_a_missed_threshold_fails_the_command_and_shows_in_junit(project):
     assert [each.get("name") for each in failed] == ["--min-score polite=0.9", worse]
 
     backtest_id = ran.stderr.partition(":")[0]
-    assert len(box.lines("backtests", backtest_id, "--max-worse", "50%", "--no-regression")) == 2
+    assert len(box.lines("backtests", backtest_id, "--max-worse", "50%")) == 2
+    assert "polite fell" in box.ctl("backtests", backtest_id, "--no-regression", code=1).stdout
     assert project.asked() == ["be rude"]
 
     # Each case has a new run and runs of the scorer, all of which quote the recorded run.

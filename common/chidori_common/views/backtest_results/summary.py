@@ -44,6 +44,17 @@ def scores_that_may_be_worse(backtest: Backtest, cases: Sequence[Case]) -> list[
     return [name for name, pairs in judged if _conclusion(_at_worst(pairs, unfinished), "score", 0) == "worse"]
 
 
+def scores_that_mostly_fell(backtest: Backtest, cases: Sequence[Case]) -> list[str]:
+    """Name the scores whose mean is lower, and that fell in more than twice as many cases as they rose in.
+
+    A few cases can prove no change, and that must not pass for a proof that nothing got worse.
+    """
+    ended = [case for case in cases if ranking.has_ended(case)]
+    judged = ((name, _judged(_score(name), ended, backtest["has_baseline"])) for name in _score_names(ended))
+    changes = ((name, _mean_change(pairs, "score")) for name, pairs in judged if pairs)
+    return [name for name, change in changes if change["mean"] < 0 and change["lower"] > 2 * change["higher"]]
+
+
 def _score_names(cases: Sequence[Case]) -> list[str]:
     return sorted({name for case in cases for name in ranking.score_changes(case)})
 

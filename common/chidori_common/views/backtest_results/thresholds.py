@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from chidori_common.views import wording
 from chidori_common.views.backtest_results.objects import BacktestSummary
-from chidori_common.views.backtest_results.summary import scores_that_may_be_worse
+from chidori_common.views.backtest_results.summary import scores_that_may_be_worse, scores_that_mostly_fell
 from chidori_common.views.backtests import Backtest, Case
 
 
@@ -91,6 +91,8 @@ def _no_regression(backtest: Backtest, summary: BacktestSummary, cases: Sequence
     worse = [each["name"] for each in scores if each["conclusion"] == "worse"]
     if not scores:
         return Check("--no-regression", False, "no case was scored")
+    if not worse and (fallen := ", ".join(scores_that_mostly_fell(backtest, cases))):
+        return Check("--no-regression", False, f"{fallen} fell in over two thirds of the cases in which it changed")
     if not worse and (doubtful := ", ".join(scores_that_may_be_worse(backtest, cases))):
         return Check(
             "--no-regression", False, f"{doubtful} may have got worse in the cases that did not come to an end"
