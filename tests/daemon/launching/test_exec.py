@@ -183,3 +183,12 @@ def test_a_run_of_a_command_is_forked_and_is_verified_against_another_checkout(u
     assert "goats" in user.ctl("replay", checkout, "sheep", code=3).stderr
     assert "the project's folder" in user.error("replay", "agent.py", "sheep", code=2)
     assert len(provider.requests) == 2
+
+
+def test_a_slow_command_of_a_pipeline_is_waited_for(user):
+    writer = user.spawn("python", "-c", "print(input())", stdin=subprocess.PIPE, process_group=0)
+    reader = user.spawn("chidorictl", "exec", "--", "cat", stdin=writer.stdout, process_group=writer.pid)
+    assert "waiting for standard input to end" in reader.stderr.readline()
+    writer.stdin.write("late\n")
+    writer.stdin.flush()
+    assert user.finish(reader).stdout == "late\n"

@@ -4,6 +4,8 @@ import os
 import select
 import stat
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -28,7 +30,7 @@ def with_stdin(input: Any, choice: bool | None) -> Any:
     if not isinstance(input, dict):
         say("standard input is not passed on, since -i is not an object")
         return input
-    if not choice and not _is_readable_within(_WAIT_S):
+    if not choice and not _will_have_input():
         say(
             f"nothing came on standard input in {_WAIT_S} s, so the program gets none; "
             "--stdin waits for it, and --no-stdin does not"
@@ -43,6 +45,26 @@ def _is_piped() -> bool:
         return False
     mode = os.fstat(0).st_mode
     return stat.S_ISFIFO(mode) or stat.S_ISREG(mode) or stat.S_ISSOCK(mode)
+
+
+def _will_have_input() -> bool:
+    # The pipeline's writer may write and exit while it is looked for.
+    return _is_readable_within(_WAIT_S) or _is_in_pipeline() or _is_readable_within(0)
+
+
+def _is_in_pipeline() -> bool:
+    """Whether standard input is the output of another command of this job, as in `pytest | chidorictl exec`.
+
+    That command may take any time. Any other pipe may be one that a parent has merely left open, and will never write.
+    """
+    if not Path("/proc/self/fd").is_dir():  # Only Linux shows who writes. Elsewhere, waiting loses no input.
+        return stat.S_ISFIFO(os.fstat(0).st_mode)
+    pipe = os.fstat(0)
+    for process in Path("/proc").iterdir():
+        with suppress(OSError, ValueError):  # It has ended, belongs to another user, or is no process.
+            if os.getpgid(int(process.name)) == os.getpgrp() and os.path.samestat((process / "fd/1").stat(), pipe):
+                return stat.S_ISFIFO(pipe.st_mode)
+    return False
 
 
 def _is_readable_within(seconds: float | None) -> bool:
