@@ -139,7 +139,7 @@ class Daemon:
             store=world.store,
             committer=self.committer,
             settings=settings,
-            environments=Environments(),
+            environments=Environments("key"),
             own_effects=own_effects(_Providers(world.outside), {}, settings),
             runners=None,
             launcher=SimpleNamespace(clock_file=lambda token: SimpleNamespace(update=lambda **_: None)),

@@ -76,3 +76,4 @@ class ChildFactory:
     def _inherit(self, parent: Run, child: Run, program: Program) -> None:
         child.apply(transitions.spawned, parent.state, program.launch)
         self._environments.inherit(parent.state, child.state)
+        child.secrets.note_variables()

@@ -80,6 +80,7 @@ class Forks:
         run.apply(transitions.forked, old, launch, policy, has_generated_id=not plan.run_id, model=plan.model)
         self._environments.inherit(old, run.state)
         self._environments.remember(run.state, plan.env)
+        run.secrets.note_variables()
         self._factory.start_memory_overlay(run, origin, position)
 
         last_seq = _last_seq_at(origin, position)

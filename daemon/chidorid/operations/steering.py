@@ -89,6 +89,7 @@ class SteeringOperations(Operations):
             run.apply(transitions.ignore_rules_given, ignore_rules)
         run.apply(transitions.caller_variables_given, options.caller_variables)
         self._environments.remember(run.state, options.env)
+        run.secrets.note_variables()
         return await self._views.once_committed(run)
 
     @operation(BACKENDS, needs_writable_store=True)

@@ -169,7 +169,7 @@ def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership 
     )
 
     # What an agent's process is made of.
-    environments, other_secrets = Environments(), {"CHIDORI_TOKEN": home.operator_token()}
+    environments, other_secrets = Environments(home.operator_token()), {"CHIDORI_TOKEN": home.operator_token()}
     for name, server in mcp_servers.items():
         other_secrets |= daemon_secrets.of_mcp_server(name, server.settings)
     if config.store:

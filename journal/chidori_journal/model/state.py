@@ -112,6 +112,7 @@ class SecretNames:
 
     variables: dict[str, str] = field(default_factory=dict)  # Each name comes with a dummy value, for verification.
     of_daemon: tuple[str, ...] = ()  # The agent has these secrets of the daemon's too.
+    env_digests: dict[str, str] = field(default_factory=dict)  # These are keyed with a secret that is not in the store.
 
 
 @dataclass(frozen=True, slots=True)

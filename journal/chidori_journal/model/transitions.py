@@ -218,6 +218,10 @@ def caller_variables_given(state: RunState, names: Iterable[str]) -> RunState:
     return replace(state, inputs=replace(state.inputs, caller_variables=tuple(names)))
 
 
+def variables_seen(state: RunState, digests: Mapping[str, str]) -> RunState:
+    return replace(state, secrets=replace(state.secrets, env_digests={**state.secrets.env_digests, **digests}))
+
+
 def secret_variables_found(state: RunState, dummies: Mapping[str, str]) -> RunState:
     """A variable that is known already keeps its dummy."""
     return replace(state, secrets=replace(state.secrets, variables={**dummies, **state.secrets.variables}))

@@ -277,3 +277,23 @@ def test_a_secret_may_name_a_providers_key(box, site):
     """)
     box.ctl("run", "agent.py", "-i", f"url={site.url}/", "--policy", "policy.toml")
     assert site.visits[0].headers["authorization"] == "Bearer sk-made-up-for-a-test"
+
+
+def test_after_a_restart_a_run_gets_the_daemons_variable_only_if_it_is_the_same_or_listed(box):
+    box.agent("""
+        async def main():
+            await chidori.wait_signal("go")
+            return os.environ["TARGET"]
+    """)
+    for value in ("staging", "production"):
+        box.ctl("run", "agent.py", "--id", value, "--env", "TARGET", env={"TARGET": value}, code=4)
+    box.ctl("daemon", "stop")
+    box.ctl("daemon", "start", env={"TARGET": "production"})
+    for run_id in ("staging", "production"):
+        box.ctl("signal", run_id, "go")
+    assert box.json("wait", "production")["output"] == "production"
+    assert "its own TARGET is not what the run was given" in box.json("wait", "staging", code=4)["stuck"]["reason"]
+
+    box.configure('runs.env = ["TARGET"]')
+    box.ctl("daemon", "reload")
+    assert box.json("resume", "staging")["output"] == "production"

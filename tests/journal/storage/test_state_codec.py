@@ -46,6 +46,7 @@ STORED = {
     "record_format": 2,
     "secret_variables": {"KEY": "dummy"},
     "daemon_secrets": ["TOKEN"],
+    "env_digests": {"KEY": "0123456789abcdef"},
     "workplace": {"folder": "/c"},
     "workspace": "manifest",
     "host_folder": {"path": "/d", "ignored_folders": [".venv"]},

@@ -1,5 +1,6 @@
 """What stays in memory because it may be secret: the variables passed with `--env`, and the daemon's own secrets."""
 
+import hmac
 from collections.abc import Collection, Iterable, Mapping
 
 from chidori_common.redaction.credentials import credentials_among
@@ -14,7 +15,9 @@ _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR
 class Environments:
     """The environment variables of every unfinished run. No value in here ever reaches the disk."""
 
-    def __init__(self) -> None:
+    def __init__(self, digest_key: str) -> None:
+        """`digest_key` must outlast a restart and stay out of the store, where it would let a value be guessed."""
+        self._digest_key = digest_key.encode()
         self._shown_tokens: dict[str, str] = {}
         self.configure({}, {})
         self._passed_by_run: dict[str, dict[str, str]] = {}
@@ -62,8 +65,21 @@ class Environments:
 
     def passed(self, state: RunState) -> dict[str, str]:
         """Return the variables that the run was given with `--env`."""
-        # After a restart the values are gone from memory, and the daemon's own are the next best.
-        return self.of_daemon(_names(state)) | self._remembered(state)
+        remembered = self._remembered(state)
+        if not (lost := [name for name in _names(state) if name not in remembered]):
+            return dict(remembered)
+        # After a restart the values are gone from memory. The daemon's own may be another customer's, or production's.
+        own, digests = self.of_daemon(lost), state.secrets.env_digests
+        if not self.supplies_only_listed and not (state.placement.launch and state.placement.launch.deployment):
+            own = {name: own[name] for name, found in self.digests(own).items() if digests.get(name, found) == found}
+        return own | remembered
+
+    def digests(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """Return what a run stores of its variables, so that it can later be told whether a value is the same."""
+        return {
+            name: hmac.digest(self._digest_key, f"{name}={value}".encode(errors="replace"), "sha256")[:8].hex()
+            for name, value in variables.items()
+        }
 
     def of_daemon(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self._environ[name] for name in names if name in self._environ}

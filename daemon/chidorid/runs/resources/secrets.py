@@ -29,13 +29,17 @@ class Secrets:
     @property
     def vault(self) -> Vault:
         """The vault, up to date with the run's variables and the daemon's config."""
-        if (variables := self._environments.passed(self._journal.state)) != self._variables:
-            self._variables = variables
-            self._learn(variables)
+        self.note_variables()
         if (withheld := self._environments.withheld) is not self._withheld:
             self._withheld = withheld
             self._vault.withhold(withheld, self._journal.state.secrets.of_daemon)
         return self._vault
+
+    def note_variables(self) -> None:
+        """Take in the run's variables, if they have changed."""
+        if (variables := self._environments.passed(self._journal.state)) != self._variables:
+            self._variables = variables
+            self._learn(variables)
 
     def why_unavailable(self, *, for_launch: bool) -> str:
         """Say which of the values that the run needs the daemon lacks, if any.
@@ -49,6 +53,11 @@ class Secrets:
             why = f"the daemon no longer has the value of {', '.join(missing)}, which is never stored"
             if self._environments.supplies_only_listed:
                 why += "; resume the run from a shell that has it, or give it to the daemon and list it in runs.env"
+            elif others := self._environments.of_daemon(missing):
+                why += (
+                    f"; its own {', '.join(others)} is not what the run was given, so resume the run from a shell that "
+                    "has the right value, or list the variable in runs.env to use the daemon's"
+                )
             return why
         if missing := [name for name in state.secrets.of_daemon if name not in self._environments.withheld]:
             return (
@@ -71,6 +80,9 @@ class Secrets:
         self._vault.learn(parts_of({name: variables[name] for name in found}))
         if not state.is_finished and found.keys() - state.secrets.variables.keys():
             self._journal.apply(transitions.secret_variables_found, {name: each.dummy for name, each in found.items()})
+        digests = self._environments.digests(variables)
+        if not state.is_finished and not digests.items() <= state.secrets.env_digests.items():
+            self._journal.apply(transitions.variables_seen, digests)
 
     def _record_disclosed(self, names: set[str]) -> None:
         self._journal.apply(transitions.daemon_secrets_disclosed, names)
