@@ -12,6 +12,7 @@ from chidori_journal.storage.operations import PutKeys
 from chidori_journal.storage.postgres import loading, rewriting, rows, schema
 from chidori_journal.storage.postgres.connection import Address, Connection
 from chidori_journal.storage.postgres.lease import Lease
+from chidori_journal.storage.postgres.lineage import Lineage
 from chidori_journal.storage.postgres.store import PostgresStore
 from chidori_journal.storage.reserve import Reserve
 from chidorid import systemd
@@ -43,6 +44,8 @@ class Follower:
         self._outage_ended_at = -math.inf
         self._is_prepared = False
         self._revision_after_loss: int | None = None
+        self._lineage = Lineage(self._connection)
+        self._kept_replica = True  # It is False if the replica is a new copy of a database that may lack commits.
         self._next_progress = time.monotonic() + _PROGRESS_EVERY_S
         self._store: PostgresStore | None = None
         self._cleaner = FolderCleaner(home)
@@ -61,7 +64,9 @@ class Follower:
             self._refuse_wrong_database()
             drafts.remove_abandoned(self._home)
             self._is_prepared = True
-        self._membership.refresh(self._connection, self.store.position())
+        position = self.store.position()
+        self._kept_replica = self._kept_replica and position is not None
+        self._membership.refresh(self._connection, position)
         try:
             page = self.store.follow()
         except rows.ReplicaOutdated:
@@ -79,6 +84,8 @@ class Follower:
             percent = 100 * page.position.revision // page.newest_revision
             log.info("copying the store", percent=percent)
             systemd.notify(f"STATUS=copying the store, {percent}%")
+        if page.is_last and not self._kept_replica:
+            self._kept_replica = not self._lineage.may_lack_commits("", kept_replica=False)
         self._cleaner.note(page)
         if page.is_last and self._cleaner.is_due(page):
             self._clean_folder(page)
@@ -95,9 +102,13 @@ class Follower:
         store = self.store
         store.lead(lease)
         rewriting.drop_abandoned(self._connection)
-        if (position := store.position()) and position.revision == self._revision_after_loss:
+        is_in_doubt = self._lineage.may_lack_commits(lease.holder, kept_replica=self._kept_replica)
+        if is_in_doubt:
+            log.error("the database has been recovered or replaced, and may lack commits; unfinished runs will wait")
+        if is_in_doubt or ((position := store.position()) and position.revision == self._revision_after_loss):
             # Runs may have had effects that are no longer on record, so a person must look at each, as after a restore.
             store.commit([PutKeys([("notes", drafts.RESTORED, b"")])])
+        self._lineage.confirm(lease, 0)
         if store.needs_migration():
             log.info("upgrading the store; earlier releases will refuse it")
             store.migrate()

@@ -19,6 +19,7 @@ from chidori_journal.errors import StoreUnavailable
 from chidori_journal.storage.postgres import members, rows
 from chidori_journal.storage.postgres.connection import Connection
 from chidori_journal.storage.postgres.lease import Lease
+from chidori_journal.storage.postgres.lineage import Lineage
 from chidori_journal.storage.postgres.store import PostgresStore
 from chidorid import systemd
 from chidorid.failover import alarm
@@ -52,6 +53,8 @@ class LeaseKeeper:
         self._outage_s = outage_s
         self._step_down = step_down
         self._connection = Connection(store.address)
+        self._lineage = Lineage(self._connection)
+        self._is_leading = False
         self._held_until = 0.0  # by `alarm.now`
         self._is_halted = False
         self._is_released = threading.Event()
@@ -64,6 +67,10 @@ class LeaseKeeper:
         self._lease.on_lost.append(lambda: self._hold_until(0))
         self._thread.start()
         self._hold_until(asked_at + self._lease.seconds * _TRUSTED_SHARE)
+
+    def began_to_lead(self) -> None:
+        """Call this once the takeover has dealt with any commits that the database may have lost."""
+        self._is_leading = True
 
     def release(self) -> None:
         """Hand the lease to a standby. Call this on the main thread, once the daemon has stopped acting."""
@@ -85,7 +92,10 @@ class LeaseKeeper:
                     self._hold_until(0)  # The last renewal may have moved the timer just after the loss.
                     return
                 self._hold_until(asked_at + self._lease.seconds * _TRUSTED_SHARE)
-                self._membership.refresh(self._connection, self._store.position())
+                position = self._store.position()
+                self._membership.refresh(self._connection, position)
+                if position and self._is_leading:  # This daemon may outlive a failover of the database.
+                    self._lineage.confirm(self._lease, position.revision)
                 members.forget_silent(self._connection)
                 rows.compact(self._connection)
                 last_error = ""

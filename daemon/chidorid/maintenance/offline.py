@@ -54,10 +54,9 @@ def _find_database(home: Home, url: str) -> "Address | None":
     if not (url or settings):
         return None
     require_postgres_driver()
-    from chidori_journal.storage.postgres.connection import Address
-    from chidorid.maintenance.database.url import address_of
+    from chidorid.maintenance.database.url import address_from, address_of
 
-    return address_of(settings, systemd.environment()) if settings else Address(url)
+    return address_of(settings, systemd.environment()) if settings else address_from(url, os.environ)
 
 
 def _end_with_parent() -> None:

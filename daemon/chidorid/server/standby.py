@@ -148,6 +148,7 @@ class Standby:
             keeper.release()
             log.warning("cannot take over", error=str(error))
             return None
+        keeper.began_to_lead()
         log.info("active", store=str(self.address), epoch=lease.epoch)
         guard = Guard(self._home.term, term, self._settings.lease_s + _RESTART_S)
         return Leadership(store, self._config, self._membership, keeper.release, self._follower.upkeep(), guard)

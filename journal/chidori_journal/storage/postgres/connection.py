@@ -51,6 +51,7 @@ class Address:
             )
         self.url = url
         self.parameters: dict[str, Any] = _DEFAULTS | parts
+        self.tls_advice = ""  # This is added to an error about TLS, if the user has not chosen the mode.
 
     def __str__(self) -> str:
         host, port, name = (self.parameters.get(key, "") for key in ("host", "port", "dbname"))
@@ -101,6 +102,8 @@ class Connection:
             is_lasting = error.sqlstate and not error.sqlstate.startswith(_PASSING_ERRORS)
             # The detail of an error may quote a row.
             cause = error.diag.message_primary or str(error).partition("\n")[0]
+            if self.address.tls_advice and re.search("SSL was required|certificate", cause):
+                cause += f"; {self.address.tls_advice}"
             raise (StoreUnavailable if is_lasting else Interrupted)(f"{self.address}: {cause}") from None
 
     @contextmanager

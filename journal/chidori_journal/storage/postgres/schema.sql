@@ -41,6 +41,15 @@ CREATE TABLE chidori.epochs (
     last_revision bigint  -- It is set when the next epoch begins.
 );
 
+-- The server on which the latest holder of the lease last found all its commits. A recovery or a promotion brings this
+-- row along to a server with another identity, which may lack later commits.
+CREATE TABLE chidori.server (
+    is_only_row boolean PRIMARY KEY DEFAULT true CHECK (is_only_row),
+    identity text NOT NULL,
+    holder text NOT NULL,
+    is_synchronous boolean NOT NULL  -- Its commits waited for a replica.
+);
+
 -- The daemons, both active and standby. Nothing here decides who may write.
 CREATE TABLE chidori.members (
     id text PRIMARY KEY,
