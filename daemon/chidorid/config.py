@@ -57,6 +57,11 @@ class LimitsConfig(Shape):
     mailbox: PositiveInt = 10_000
     branch_width: int = Field(default=10_000, ge=1, le=10**9)
 
+    @property
+    def reply_bytes(self) -> int:
+        """The most that is read of one reply of a provider or an MCP server. Its framing makes it exceed its value."""
+        return 2 * max(self.value_bytes, _DEFAULTS.value_bytes)
+
     def as_limits(self) -> Limits:
         return Limits(self.value_bytes, self.nesting, self.open_calls)
 

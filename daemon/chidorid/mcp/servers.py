@@ -40,8 +40,9 @@ class McpServer:
     It is started or connected on first use, and again after it has died or timed out. A tool call is never sent twice.
     """
 
-    def __init__(self, name: str, config: McpConfig, folder: str, environ: Mapping[str, str]) -> None:
+    def __init__(self, name: str, config: McpConfig, folder: str, environ: Mapping[str, str], reply_bytes: int) -> None:
         self.name = name
+        self._reply_bytes = reply_bytes
         self.config = config
         self._folder = folder
         self._env = {key: value.get_secret_value() for key, value in config.env.items()}
@@ -150,22 +151,26 @@ class McpServer:
 
     async def _open(self, stack: AsyncExitStack) -> "Client":
         import httpx2
-        from mcp import Client, StdioServerParameters, stdio_client
+        from mcp import Client
         from mcp.client.streamable_http import streamable_http_client
 
+        from chidorid import bounded_replies
+        from chidorid.mcp import stdio
+
         if command := self.config.command:
-            parameters = StdioServerParameters(command=command[0], args=command[1:], env=self._env, cwd=self._folder)
-            transport: Any = stdio_client(parameters, stack.enter_context(self._stderr.pipe()))
+            stderr = stack.enter_context(self._stderr.pipe())
+            transport: Any = stdio.connect(command, self._env, self._folder, stderr, self._reply_bytes)
         else:
-            unproxied = dict.fromkeys(LOOPBACK_PATTERNS)
-            client = httpx2.AsyncClient(headers=self._headers, timeout=None, mounts=unproxied)
+            unproxied, hooks = dict.fromkeys(LOOPBACK_PATTERNS), {"response": [bounded_replies.hook(self._reply_bytes)]}
+            client = httpx2.AsyncClient(headers=self._headers, timeout=None, mounts=unproxied, event_hooks=hooks)
             http = await stack.enter_async_context(client)
-            transport = streamable_http_client(self.config.url, http_client=http)
+            transport = streamable_http_client(self.config.url, http_client=http, max_sse_event_size=self._reply_bytes)
         return await stack.enter_async_context(Client(transport))
 
 
 def servers_of(config: Config, environ: Mapping[str, str]) -> dict[str, McpServer]:
-    return {name: McpServer(name, each, str(config.beside("")), environ) for name, each in config.mcp.items()}
+    folder, reply_bytes = str(config.beside("")), config.limits.reply_bytes
+    return {name: McpServer(name, each, folder, environ, reply_bytes) for name, each in config.mcp.items()}
 
 
 def _cause(error: BaseException) -> str:

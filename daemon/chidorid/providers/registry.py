@@ -42,6 +42,7 @@ class Providers:
         self._retired: list[HttpProvider] = []
         self._endpoints = endpoints_of(config.providers, environ)
         self._variables = {name for name, value in environ.items() if value}
+        self._reply_bytes = config.limits.reply_bytes
         self._prices = config.prices
         self._connected: dict[str, HttpProvider] = {}
         self._price_list: asyncio.Future[None] | None = None
@@ -176,7 +177,7 @@ class Providers:
         if name not in self._connected:
             from chidorid.providers.transport import HttpProvider  # httpx2 is slow to import.
 
-            self._connected[name] = HttpProvider(self._endpoints[name])
+            self._connected[name] = HttpProvider(self._endpoints[name], self._reply_bytes)
         return self._connected[name]
 
 

@@ -8,6 +8,7 @@ import orjson
 
 from chidori_common.no_proxy import LOOPBACK_PATTERNS
 from chidori_journal.model.values import repair
+from chidorid import bounded_replies
 from chidorid.providers import errors
 from chidorid.providers.endpoints import Endpoint
 from chidorid.providers.formats import fallbacks
@@ -34,7 +35,8 @@ class HttpProvider:
     `ProviderError`, with the provider's key and configured headers removed from its text.
     """
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, reply_bytes: int) -> None:
+        self._reply_bytes = reply_bytes
         wire, base_url, key, config = endpoint.wire(), endpoint.base_url, endpoint.key, endpoint.config
         self.max_attempts = config.max_attempts
         self.base_url = base_url
@@ -54,6 +56,7 @@ class HttpProvider:
         try:
             return httpx2.AsyncClient(
                 timeout=_timeout(self._timeout_s),
+                event_hooks={"response": [bounded_replies.hook(self._reply_bytes)]},
                 limits=httpx2.Limits(max_connections=None),
                 mounts=dict.fromkeys(LOOPBACK_PATTERNS),  # A proxy would connect to its own loopback, not ours.
             )
@@ -157,6 +160,8 @@ class HttpProvider:
             raise
         except (httpx2.ReadTimeout, httpx2.WriteTimeout):
             raise ProviderError(f"no answer from {self._origin} in {timeout_s:g} s", retryable=True) from None
+        except bounded_replies.ReplyTooLarge as error:
+            raise ProviderError(f"{error}, so it was cut off; set max_tokens, or raise limits.value_bytes") from None
         except _UnusableProxy:
             reply.may_be_billed = False
             raise ProviderError(

@@ -1,11 +1,14 @@
 """The tools of real MCP servers, built with the official package."""
 
+import asyncio
 import json
 import socket
 import sys
 
 import pytest
 
+from chidorid.config import McpConfig
+from chidorid.mcp.servers import McpServer, ToolError
 from support.box import kill, until
 from support.ports import free_port
 from support.provider import calls_tool, says
@@ -28,8 +31,17 @@ SERVER = """
         {"hang": lambda: time.sleep(99), "die": lambda: os._exit(1), "hold": lambda: gate("mcp")}.get(how, str)()
         return os.environ.get("API_KEY", "")
 
+    @server.tool()
+    def letters(count: int) -> str:
+        return "x" * count
+
     server.run("streamable-http", port=int(sys.argv[1])) if sys.argv[1:] else server.run()
 """
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return not probe.connect_ex(("127.0.0.1", port))
 
 
 def configure(box, more="", timeout_s=60):
@@ -65,12 +77,7 @@ def test_tools_over_http_work_in_a_prompt_and_under_policy(box, provider):
     port = free_port()
     configure(box, f'mcp.far.url = "http://127.0.0.1:{port}/mcp"')
     box.spawn("python", "server.py", port)
-
-    def is_up():
-        with socket.socket() as probe:
-            return not probe.connect_ex(("127.0.0.1", port))
-
-    until(is_up)
+    until(lambda: is_listening(port))
     box.env |= provider.env
     box.write("p.toml", 'profile = "trusted"\n[[rule]]\ntarget = "tool:far.misbehave"\ndecision = "deny"')
     provider.will(calls_tool("add", '{"a": 2, "b": 3}'), calls_tool("misbehave", '{"how": "die"}'), says("5"))
@@ -101,3 +108,25 @@ def test_a_server_that_cannot_start_shows_the_end_of_its_stderr_without_its_secr
     message = box.json("run", "agent.py", code=1)["error"]
     assert "broken did not start" in message and "100000\ncannot log in to [redacted] with" in message
     assert key not in message and password not in message and len(message) < 2500
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("over_http", [False, True])
+def test_a_large_result_arrives_and_one_over_the_limit_is_not_read(box, over_http):
+    box.write("server.py", SERVER)
+    settings = {"command": [sys.executable, "server.py"]}
+    if over_http:
+        box.spawn("python", "server.py", port := free_port())
+        until(lambda: is_listening(port))
+        settings = {"url": f"http://127.0.0.1:{port}/mcp"}
+
+    async def use(server):
+        try:
+            with pytest.raises(ToolError, match=r"limit|exceed"):
+                await server.call("letters", {"count": 2**22})
+            return await server.call("letters", {"count": 2**20})
+        finally:
+            await server.close()
+
+    server = McpServer("big", McpConfig(**settings), str(box.project), {}, reply_bytes=2**22)
+    assert asyncio.run(use(server)) == "x" * 2**20
