@@ -223,5 +223,9 @@ class PaidTask(Task[Args]):
         """Return the charge for this request if its usage never arrives, or None if it cannot be sent."""
 
     @abstractmethod
+    def input_cost(self, args: Args, context: EffectContext) -> float:
+        """Estimate what merely sending a large request costs. Return 0 for a small one, or if there is no price."""
+
+    @abstractmethod
     def cost(self, model: str, usage: Usage) -> float | None:
         """Return what this usage costs at today's prices, or None if the model has no price."""

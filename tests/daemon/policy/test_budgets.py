@@ -242,3 +242,15 @@ def test_a_cap_on_calls_stops_steps_before_they_run(box):
     assert box.effects() == ["0", "1"]
     box.ctl("resume", "r", "--max-calls", 5)
     assert box.effects() == list("01234")
+
+
+def test_a_large_request_is_not_sent_if_its_input_alone_is_over_the_budget(attached, provider):
+    provider.will(uses(1), uses(1, input_tokens=125_000))
+
+    async def main():
+        await ask(max_tokens=1)
+        await ask(LONG_TEXT, max_tokens=1)
+
+    assert "the input of this request costs about $0.25" in run_until_over_budget(attached, main, 0.1)
+    assert len(provider.requests) == 1
+    attached.run(main, budget=0.3)

@@ -31,6 +31,7 @@ from chidorid.validation import Shape
 
 _FIRST_BACKOFF_S = 0.5
 _MAX_BACKOFF_S = 30
+_LARGE_INPUT_TOKENS = 10_000  # A smaller input costs about as much as a reply, whose cost nobody knows in advance.
 
 
 class _GivenReply(Shape):
@@ -142,6 +143,17 @@ class Prompt(PaidTask[Turn | NativeRequest]):
             return None  # `perform` will record this.
         return Charge(str(model), Usage(), None, self._reserve(args, model, Reply()))
 
+    def input_cost(self, args: Turn | NativeRequest, context: EffectContext) -> float:
+        try:
+            model = self._providers.resolve(self._model(args, context), context.caller_variables)
+        except Invalid:
+            return 0.0  # `perform` will record this.
+        body = args.body if isinstance(args, NativeRequest) else model.provider.body(model.name, args.for_provider())
+        tokens = token_bounds.estimate_input(body)
+        if tokens <= _LARGE_INPUT_TOKENS:
+            return 0.0
+        return self.cost(str(model), Usage(input_tokens=tokens)) or 0.0
+
     def _reserve(self, args: Turn | NativeRequest, model: Model, reply: Reply) -> Reserve:
         if isinstance(args, NativeRequest):
             return self._providers.reserve(model, args.body, reply, is_embedding=args.path == "/v1/embeddings")
@@ -245,9 +257,15 @@ def _failure(model: Model, error: ProviderError, attempts: int, args: Turn | Nat
     return failure
 
 
+def _must_be_whole(args: Turn | NativeRequest) -> bool:
+    """Only a caller that has set a limit on tokens can expect a text that stops there."""
+    if isinstance(args, NativeRequest):
+        return False
+    return args.given_schema is not None or not (args.max_tokens or token_bounds.has_output_limit(args.options))
+
+
 def _outcome(model: Model, reply: Reply, charge: Charge, args: Turn | NativeRequest) -> Outcome:
-    has_schema = isinstance(args, Turn) and args.given_schema is not None
-    failure = stop_reasons.failure_of(reply, str(model), has_schema=has_schema)
+    failure = stop_reasons.failure_of(reply, str(model), must_be_whole=_must_be_whole(args))
     # A client of the gateway gets an unusable reply as it came, and judges it itself. A retry must still ask again.
     step, soft_failure = None, failure is not None
     if isinstance(args, Turn):

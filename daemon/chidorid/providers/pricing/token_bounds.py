@@ -62,15 +62,23 @@ def of_request(body: Json, *, context_window: int | None, is_embedding: bool = F
 
 def estimate(body: Json, *, is_embedding: bool = False) -> int:
     """Return about how many tokens a request will use. Like providers' own limits, this counts all of `max_tokens`."""
-    blocks = _objects([body.get("system"), body.get("messages"), body.get("input")])
-    images = [block for block in blocks if block.get("type") in _IMAGE_TYPES]
-    text_bytes = len(orjson.dumps(body)) - sum(len(orjson.dumps(image)) for image in images)
-    input_tokens = text_bytes // _BYTES_PER_TOKEN + 1 + len(images) * _LIKELY_IMAGE_TOKENS
+    input_tokens = estimate_input(body)
     if is_embedding:
         return input_tokens
     limits: list[int] = [body[name] for name in _OUTPUT_LIMITS if _is_count(body.get(name))]
     choices: int = body["n"] if _is_count(body.get("n")) else 1
     return input_tokens + max(limits, default=_LIKELY_OUTPUT_TOKENS) * choices
+
+
+def estimate_input(body: Json) -> int:
+    blocks = _objects([body.get("system"), body.get("messages"), body.get("input")])
+    images = [block for block in blocks if block.get("type") in _IMAGE_TYPES]
+    text_bytes = len(orjson.dumps(body)) - sum(len(orjson.dumps(image)) for image in images)
+    return text_bytes // _BYTES_PER_TOKEN + 1 + len(images) * _LIKELY_IMAGE_TOKENS
+
+
+def has_output_limit(body: Json) -> bool:
+    return any(_is_count(body.get(name)) for name in _OUTPUT_LIMITS)
 
 
 def _has_unseen_input(body: Json, blocks: list[Json]) -> bool:

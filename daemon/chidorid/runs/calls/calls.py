@@ -247,8 +247,10 @@ class Calls:
 
     def _hold_if_over_budget(self, run: Run, record: Record) -> None:
         """Stop a task between two attempts, if the budget does not cover the next. It then waits like a new call."""
-        effect = self._effects[record.begin.function]
-        if not isinstance(effect, PaidTask) or not (hold := self._budgets.hold(run, effect, retried_seq=record.seq)):
+        effect, args = records.effect_and_args(self._effects, run, record)
+        if not isinstance(effect, PaidTask):
+            return
+        if not (hold := self._budgets.hold(run, effect, args, retried_seq=record.seq)):
             return
         call = run.in_flight.pop(record.seq)
         assert call.task

@@ -1,7 +1,8 @@
 """Keeping a run and its children within a budget in dollars.
 
 Before a request is sent, the most that it can cost is reserved. A request may go only while the spend and the reserves
-of the other requests in flight are below the budget. So only the last one to go can take the run over it.
+of the other requests in flight are below the budget. So only the last one to go can take the run over it. A large
+request also needs room for its own input, so that only its reply can do that.
 
 A reserve is committed with its call's begin. It ends when the cost is known. If that never happens, because the usage
 does not arrive or the daemon dies, the reserve counts as spent.
@@ -35,7 +36,7 @@ class Budgets:
         self._effects = effects
         self._settings = settings
 
-    def hold(self, run: Run, effect: PaidTask[Any], *, retried_seq: int = 0) -> Hold | None:
+    def hold(self, run: Run, effect: PaidTask[Any], args: Any, *, retried_seq: int = 0) -> Hold | None:
         """Return why a request may not be sent now. A call that is being retried does not wait for itself."""
         limit_usd, payer = self._limit_usd(run), run.payer
         if limit_usd is None:
@@ -55,16 +56,19 @@ class Budgets:
                 return _unpriced(model)
             spent_usd += spend.cost_usd + spend.reserved_usd + late_usd
             unknown_usd += spend.reserved_usd
-        if spent_usd >= limit_usd:
+        input_usd = effect.input_cost(args, RunContext(run, self._settings))
+        if spent_usd + input_usd >= limit_usd:
             unknown = f" (with ${unknown_usd:.4f} reserved for requests whose usage never came)" if unknown_usd else ""
             reason = f"the run has spent ${spent_usd:.4f}{unknown} of its ${limit_usd:g}"
+            if spent_usd < limit_usd:
+                reason += f", and the input of this request costs about ${input_usd:.4f}"
             return limit_reached(reason, "budget", is_ceiling=payer.state.permissions.policy.budget_usd != limit_usd)
 
         own = run.id, retried_seq
         reserved_usd = sum(usd for request, usd in run.reserved_usd.items() if request != own)
-        if limit_usd < math.inf and spent_usd + reserved_usd >= limit_usd:
+        if limit_usd < math.inf and spent_usd + reserved_usd + input_usd >= limit_usd:
             return Hold("turn", "the rest of the budget is reserved for requests in flight")
-        return self._keys.hold(run, retried_seq=retried_seq)
+        return self._keys.hold(run, input_usd, retried_seq=retried_seq)
 
     def reserve(self, run: Run, seq: int, effect: PaidTask[Any], args: Any) -> None:
         """Reserve a request's largest possible cost, in the same turn of the loop in which `hold` let it go."""
@@ -119,7 +123,7 @@ class Budgets:
     def _must_wait(self, run: Run, record: Record) -> bool:
         effect = self._effects[record.begin.function]
         assert isinstance(effect, PaidTask)
-        hold = self.hold(run, effect)
+        hold = self.hold(run, effect, effect.read(run.journal.args_of(record)))
         return hold is not None and hold.kind == "turn"
 
     def _limit_usd(self, run: Run) -> float | None:

@@ -63,7 +63,7 @@ class Gate:
         is_new = call.record is None or call.record.phase is Phase.REOPENED
         if is_new and (hold := self._over_call_limit(run)):
             return hold
-        if isinstance(effect, PaidTask) and (hold := self._budgets.hold(run, effect)):
+        if isinstance(effect, PaidTask) and (hold := self._budgets.hold(run, effect, args)):
             return hold
         is_asked = subject and not context.policy.is_always_approved(subject.target)
         is_asked = is_asked or (run.is_cancelling and effect.is_unsafe(args, idempotent=call.idempotent))

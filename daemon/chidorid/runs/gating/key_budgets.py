@@ -1,6 +1,7 @@
 """Keeping all the runs of one key within their queue's `budget_per_key`."""
 
-from dataclasses import dataclass, field
+import sys
+from dataclasses import dataclass, field, replace
 
 from chidori_common.quantities import Rate
 from chidori_journal.model.entries import Charge, Usage
@@ -45,21 +46,24 @@ class KeyBudgets:
             return None
         return self._settings.queues[self._place(run)[0]].budget_per_key
 
-    def hold(self, run: Run, *, retried_seq: int) -> Hold | None:
-        """Return why the run's key may not send a request now."""
+    def hold(self, run: Run, input_usd: float, *, retried_seq: int) -> Hold | None:
+        """Return why the run's key may not now send a request whose input costs this much."""
         if (budget := self.budget_of(run)) is None:
             return None
         place, at_ms = self._place(run), now_ms()
         spent = self._usage.of(*place, "budget_per_key")
         spent_usd = spent.total(budget, at_ms)
-        if run.state.relations.backtest and spent_usd >= budget.amount:
-            return Hold("budget", f"the backtest has spent ${spent_usd:.4f} of its {budget}", "budget")
-        if until_ms := spent.below_limit_at_ms(budget, at_ms):
-            reason = f"its key has spent ${spent_usd:.4f} of {budget} (queues.{place[0]}.budget_per_key)"
+        needs = f", and the input of this request costs about ${input_usd:.4f}" if input_usd else ""
+        if run.state.relations.backtest and spent_usd + input_usd >= budget.amount:
+            return Hold("budget", f"the backtest has spent ${spent_usd:.4f} of its {budget}{needs}", "budget")
+        # An input that costs more than the whole budget goes once the period has no other spending.
+        room = replace(budget, amount=max(budget.amount - input_usd, sys.float_info.min)) if input_usd else budget
+        if until_ms := spent.below_limit_at_ms(room, at_ms):
+            reason = f"its key has spent ${spent_usd:.4f} of {budget} (queues.{place[0]}.budget_per_key){needs}"
             return Hold("key_budget", reason, until_ms=until_ms)
         if in_flight := self._in_flight.get(place):
             others = (usd for request, usd in in_flight.reserved_usd.items() if request != (run, retried_seq))
-            if spent_usd + sum(others) >= budget.amount:
+            if spent_usd + sum(others) >= room.amount:
                 in_flight.waiting[run.payer.id] = run.payer
                 return Hold("turn", "the rest of its key's budget is reserved for requests in flight", "budget_per_key")
         return None
