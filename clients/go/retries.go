@@ -55,6 +55,7 @@ func withRetry(retry *Retry) func(*call) {
 		switch {
 		case !isDaemons:
 			c.isRetried = retry.On
+			policy.AgentChooses = retry.On != nil
 		case retry.On != nil && retry.On(&Error{Type: failure.Error(), Message: failure.Error()}):
 			policy.Errors = []string{failure.Error()}
 		case retry.On != nil && len(retry.Codes) == 0: // Nothing is chosen, which the daemon would take for the default.

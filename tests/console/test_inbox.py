@@ -179,3 +179,19 @@ def test_each_role_is_offered_only_what_it_may_do(visit, shop, provider):
     card(page, counted).get_by_label("New limit on calls").fill("5")
     press(card(page, counted), "Raise and resume")
     assert (shop.once(short, "completed")["budget_usd"], shop.once(counted, "completed")["max_calls"]) == (2.5, 5)
+
+
+def test_a_card_cannot_decide_a_run_that_was_made_again(visit, shop, http):
+    run_id = shop.start("refunds", [{"order": "seen"}])
+    page = visit(f"/inbox?{shop.filter}")
+    expect(card(page, "seen")).to_be_visible()
+    stalled = []
+    page.route("**/v1/inbox?*", lambda route: stalled.append(route))
+    until(lambda: page.title() and stalled)
+    body_of(http.delete(f"/v1/runs/{run_id}", params={"force": "true"}))
+    shop.start("refunds", [{"order": "unseen"}], id=run_id)
+    until(lambda: "unseen" in str(shop.get(run_id)["waits"]))
+
+    press(page, "Approve")
+    expect(page.get_by_role("alert")).to_contain_text("deleted run")
+    assert "unseen" in str(shop.get(run_id)["waits"])

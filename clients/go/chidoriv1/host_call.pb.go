@@ -1001,7 +1001,10 @@ type RetryPolicy struct {
 	// The HTTP statuses or the exit codes to retry. If this or `errors` has any entry, nothing else is retried.
 	Codes []int32 `protobuf:"varint,5,rep,packed,name=codes,proto3" json:"codes,omitempty"`
 	// The values of `Failure.type` to retry, such as `chidori.Timeout`.
-	Errors        []string `protobuf:"bytes,6,rep,name=errors,proto3" json:"errors,omitempty"`
+	Errors []string `protobuf:"bytes,6,rep,name=errors,proto3" json:"errors,omitempty"`
+	// The agent has named the errors of a step or tool to retry, and sets `Completion.permanent` for all others. Without
+	// this or `errors`, a tool that is not idempotent is not retried after a timeout or a broken connection.
+	AgentChooses  bool `protobuf:"varint,7,opt,name=agent_chooses,json=agentChooses,proto3" json:"agent_chooses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1076,6 +1079,13 @@ func (x *RetryPolicy) GetErrors() []string {
 		return x.Errors
 	}
 	return nil
+}
+
+func (x *RetryPolicy) GetAgentChooses() bool {
+	if x != nil {
+		return x.AgentChooses
+	}
+	return false
 }
 
 // Reports how the function of a step or tool ended.
@@ -2475,14 +2485,15 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\x05retry\x18\x14 \x01(\v2\x17.chidori.v1.RetryPolicyR\x05retry\x1aN\n" +
 	"\fSourcesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
-	"\x05value\x18\x02 \x01(\v2\x12.chidori.v1.SourceR\x05value:\x028\x01\"\xfc\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.chidori.v1.SourceR\x05value:\x028\x01\"\xa1\x02\n" +
 	"\vRetryPolicy\x12\x1f\n" +
 	"\battempts\x18\x01 \x01(\x03H\x00R\battempts\x88\x01\x01\x12 \n" +
 	"\tbackoff_s\x18\x02 \x01(\x01H\x01R\bbackoffS\x88\x01\x01\x12\x1b\n" +
 	"\x06factor\x18\x03 \x01(\x01H\x02R\x06factor\x88\x01\x01\x12'\n" +
 	"\rmax_backoff_s\x18\x04 \x01(\x01H\x03R\vmaxBackoffS\x88\x01\x01\x12\x14\n" +
 	"\x05codes\x18\x05 \x03(\x05R\x05codes\x12\x16\n" +
-	"\x06errors\x18\x06 \x03(\tR\x06errorsB\v\n" +
+	"\x06errors\x18\x06 \x03(\tR\x06errors\x12#\n" +
+	"\ragent_chooses\x18\a \x01(\bR\fagentChoosesB\v\n" +
 	"\t_attemptsB\f\n" +
 	"\n" +
 	"_backoff_sB\t\n" +

@@ -2656,7 +2656,9 @@ type AnswerRequest struct {
 	// The answer. If the question has choices, it must be one of them.
 	Answer string `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
 	// The wait's `occurrence`. 0 means 1, so that a repeated message can never end a later wait with the same seq.
-	Occurrence    uint32 `protobuf:"varint,4,opt,name=occurrence,proto3" json:"occurrence,omitempty"`
+	Occurrence uint32 `protobuf:"varint,4,opt,name=occurrence,proto3" json:"occurrence,omitempty"`
+	// The wait's `since_at_ms`. With it, the message cannot end a wait of a later run that has the same id. Optional.
+	SinceAtMs     uint64 `protobuf:"varint,5,opt,name=since_at_ms,json=sinceAtMs,proto3" json:"since_at_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2715,6 +2717,13 @@ func (x *AnswerRequest) GetAnswer() string {
 func (x *AnswerRequest) GetOccurrence() uint32 {
 	if x != nil {
 		return x.Occurrence
+	}
+	return 0
+}
+
+func (x *AnswerRequest) GetSinceAtMs() uint64 {
+	if x != nil {
+		return x.SinceAtMs
 	}
 	return 0
 }
@@ -2789,7 +2798,9 @@ type ResolveRequest struct {
 	//	*ResolveRequest_Fail
 	Resolution isResolveRequest_Resolution `protobuf_oneof:"resolution"`
 	// The wait's `occurrence`. 0 means 1, so that a repeated message can never end a later wait with the same seq.
-	Occurrence    uint32 `protobuf:"varint,6,opt,name=occurrence,proto3" json:"occurrence,omitempty"`
+	Occurrence uint32 `protobuf:"varint,6,opt,name=occurrence,proto3" json:"occurrence,omitempty"`
+	// The wait's `since_at_ms`. With it, the message cannot end a wait of a later run that has the same id. Optional.
+	SinceAtMs     uint64 `protobuf:"varint,7,opt,name=since_at_ms,json=sinceAtMs,proto3" json:"since_at_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2875,6 +2886,13 @@ func (x *ResolveRequest) GetFail() string {
 func (x *ResolveRequest) GetOccurrence() uint32 {
 	if x != nil {
 		return x.Occurrence
+	}
+	return 0
+}
+
+func (x *ResolveRequest) GetSinceAtMs() uint64 {
+	if x != nil {
+		return x.SinceAtMs
 	}
 	return 0
 }
@@ -2975,7 +2993,9 @@ type ApproveRequest struct {
 	// own name is recorded instead, except that a back end's is recorded beside this one, as `ada (via shop)`.
 	By string `protobuf:"bytes,6,opt,name=by,proto3" json:"by,omitempty"`
 	// The wait's `occurrence`. 0 means 1, so that a repeated message can never end a later wait with the same seq.
-	Occurrence    uint32 `protobuf:"varint,7,opt,name=occurrence,proto3" json:"occurrence,omitempty"`
+	Occurrence uint32 `protobuf:"varint,7,opt,name=occurrence,proto3" json:"occurrence,omitempty"`
+	// The wait's `since_at_ms`. With it, the message cannot end a wait of a later run that has the same id. Optional.
+	SinceAtMs     uint64 `protobuf:"varint,8,opt,name=since_at_ms,json=sinceAtMs,proto3" json:"since_at_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3055,6 +3075,13 @@ func (x *ApproveRequest) GetBy() string {
 func (x *ApproveRequest) GetOccurrence() uint32 {
 	if x != nil {
 		return x.Occurrence
+	}
+	return 0
+}
+
+func (x *ApproveRequest) GetSinceAtMs() uint64 {
+	if x != nil {
+		return x.SinceAtMs
 	}
 	return 0
 }
@@ -5519,17 +5546,18 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0f\n" +
 	"\r_ignore_rules\"3\n" +
 	"\x0eResumeResponse\x12!\n" +
-	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"p\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"\x90\x01\n" +
 	"\rAnswerRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x16\n" +
 	"\x06answer\x18\x03 \x01(\tR\x06answer\x12\x1e\n" +
 	"\n" +
 	"occurrence\x18\x04 \x01(\rR\n" +
-	"occurrence\"E\n" +
+	"occurrence\x12\x1e\n" +
+	"\vsince_at_ms\x18\x05 \x01(\x04R\tsinceAtMs\"E\n" +
 	"\x0eAnswerResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x10\n" +
-	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\xaf\x01\n" +
+	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\xcf\x01\n" +
 	"\x0eResolveRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x18\n" +
@@ -5538,12 +5566,13 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x04fail\x18\x05 \x01(\tH\x00R\x04fail\x12\x1e\n" +
 	"\n" +
 	"occurrence\x18\x06 \x01(\rR\n" +
-	"occurrenceB\f\n" +
+	"occurrence\x12\x1e\n" +
+	"\vsince_at_ms\x18\a \x01(\x04R\tsinceAtMsB\f\n" +
 	"\n" +
 	"resolution\"F\n" +
 	"\x0fResolveResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x10\n" +
-	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\xad\x01\n" +
+	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\xcd\x01\n" +
 	"\x0eApproveRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x12\n" +
@@ -5553,7 +5582,8 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x02by\x18\x06 \x01(\tR\x02by\x12\x1e\n" +
 	"\n" +
 	"occurrence\x18\a \x01(\rR\n" +
-	"occurrence\"F\n" +
+	"occurrence\x12\x1e\n" +
+	"\vsince_at_ms\x18\b \x01(\x04R\tsinceAtMs\"F\n" +
 	"\x0fApproveResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\"<\n" +

@@ -81,7 +81,10 @@ type TunnelRequest struct {
 	// Required in the first message, and ignored in later ones.
 	Target TunnelTarget `protobuf:"varint,1,opt,name=target,proto3,enum=chidori.v1.TunnelTarget" json:"target,omitempty"`
 	// The next bytes for the server.
-	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// How many of the server's bytes the client has passed on so far. The gateway keeps a reply for a retry after a crash
+	// until this covers all of it, or the tunnel ends.
+	ReceivedBytes uint64 `protobuf:"varint,3,opt,name=received_bytes,json=receivedBytes,proto3" json:"received_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -128,6 +131,13 @@ func (x *TunnelRequest) GetData() []byte {
 		return x.Data
 	}
 	return nil
+}
+
+func (x *TunnelRequest) GetReceivedBytes() uint64 {
+	if x != nil {
+		return x.ReceivedBytes
+	}
+	return 0
 }
 
 type TunnelResponse struct {
@@ -180,10 +190,11 @@ var File_chidori_proto_v1_tunnels_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_tunnels_proto_rawDesc = "" +
 	"\n" +
 	"\x1echidori_proto/v1/tunnels.proto\x12\n" +
-	"chidori.v1\"U\n" +
+	"chidori.v1\"|\n" +
 	"\rTunnelRequest\x120\n" +
 	"\x06target\x18\x01 \x01(\x0e2\x18.chidori.v1.TunnelTargetR\x06target\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"$\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12%\n" +
+	"\x0ereceived_bytes\x18\x03 \x01(\x04R\rreceivedBytes\"$\n" +
 	"\x0eTunnelResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data*d\n" +
 	"\fTunnelTarget\x12\x1d\n" +

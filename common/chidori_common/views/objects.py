@@ -85,7 +85,7 @@ class ChangedFiles(TypedDict):
 
 
 class Wait(TypedDict):
-    """A call that only a person, the clock or another run can end. To end it, send its `seq` and `occurrence`."""
+    """A call that only a person, the clock or another run can end. Its `seq`, `occurrence` and `since` name it."""
 
     run_id: str
     seq: int

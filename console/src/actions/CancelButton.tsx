@@ -7,6 +7,8 @@ interface Props {
   runId: string;
   /** The run is cleaning up already, so all that is left is to cut that short. */
   isCancelling?: boolean;
+  /** This is awaited first, and may throw to leave the run alone. */
+  check?(): Promise<void>;
 }
 
 export function CancelButton(props: Props) {
@@ -17,10 +19,11 @@ export function CancelButton(props: Props) {
   );
 }
 
-function CancelDialog({ runId, isCancelling = false, onClose }: Props & { onClose(): void }) {
+function CancelDialog({ runId, isCancelling = false, check, onClose }: Props & { onClose(): void }) {
   const [force, setForce] = useState(isCancelling);
 
   async function cancel() {
+    await check?.();
     await api.POST("/v1/runs/{run_id}/cancel", { ...forRun(runId), body: { force } });
     return `Cancelled ${runId}.`;
   }

@@ -6,10 +6,10 @@ where a receiver with a token can read them.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 import orjson
 
+from chidori_common.views.wording import timestamp
 from chidori_journal.model.facts import Wait
 from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.state import RunState
@@ -35,7 +35,11 @@ def between(before: RunState, after: RunState) -> Iterator[Event]:
     known = {_identity(wait) for wait in before.waiting.waits}
     for wait in after.waiting.waits:
         if wait.kind in _REQUESTS and _identity(wait) not in known:
-            facts: dict[str, int | str] = {"seq": wait.seq, "occurrence": wait.occurrence}
+            facts: dict[str, int | str] = {
+                "seq": wait.seq,
+                "occurrence": wait.occurrence,
+                "since": timestamp(wait.since_ms),
+            }
             yield Event(_REQUESTS[wait.kind], facts | {"target": wait.target} if wait.target else facts)
     if _is_over_budget(after) and not _is_over_budget(before):
         yield Event("budget")
@@ -53,8 +57,7 @@ def between(before: RunState, after: RunState) -> Iterator[Event]:
 def payload(event: Event, state: RunState, root_id: str, at_ms: int) -> bytes:
     """Return the body of the POST, in the form that Standard Webhooks recommends."""
     data = {"run_id": state.id, "root_id": root_id, "agent": state.identity.agent, **event.facts}
-    timestamp = datetime.fromtimestamp(at_ms / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return orjson.dumps({"type": f"{_TYPE_PREFIX}{event.name}", "timestamp": timestamp, "data": data})
+    return orjson.dumps({"type": f"{_TYPE_PREFIX}{event.name}", "timestamp": timestamp(at_ms), "data": data})
 
 
 def name_in(payload: bytes) -> str:

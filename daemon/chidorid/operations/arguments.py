@@ -31,6 +31,7 @@ class WaitRef:
 
     seq: int = 0
     occurrence: int = 0
+    since_ms: int = 0
 
 
 @dataclass(frozen=True, slots=True)

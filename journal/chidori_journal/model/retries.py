@@ -23,6 +23,7 @@ class RetryPolicy:
     # If either of these has an entry, only these HTTP statuses or exit codes, and these types of failure, are retried.
     codes: tuple[int, ...] = ()
     errors: tuple[str, ...] = ()
+    agent_chooses: bool = False  # The agent has said which errors to retry, and ends the call itself after any other.
 
     @property
     def is_selective(self) -> bool:

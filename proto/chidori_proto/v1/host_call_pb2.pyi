@@ -153,20 +153,22 @@ class Call(_message.Message):
     def __init__(self, number: _Optional[int] = ..., parent: _Optional[int] = ..., function: _Optional[str] = ..., args: _Optional[bytes] = ..., key: _Optional[str] = ..., idempotent: _Optional[bool] = ..., started: _Optional[bool] = ..., site: _Optional[str] = ..., sources: _Optional[_Mapping[str, _common_pb2.Source]] = ..., defaults: _Optional[bytes] = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ...) -> None: ...
 
 class RetryPolicy(_message.Message):
-    __slots__ = ("attempts", "backoff_s", "factor", "max_backoff_s", "codes", "errors")
+    __slots__ = ("attempts", "backoff_s", "factor", "max_backoff_s", "codes", "errors", "agent_chooses")
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     BACKOFF_S_FIELD_NUMBER: _ClassVar[int]
     FACTOR_FIELD_NUMBER: _ClassVar[int]
     MAX_BACKOFF_S_FIELD_NUMBER: _ClassVar[int]
     CODES_FIELD_NUMBER: _ClassVar[int]
     ERRORS_FIELD_NUMBER: _ClassVar[int]
+    AGENT_CHOOSES_FIELD_NUMBER: _ClassVar[int]
     attempts: int
     backoff_s: float
     factor: float
     max_backoff_s: float
     codes: _containers.RepeatedScalarFieldContainer[int]
     errors: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, attempts: _Optional[int] = ..., backoff_s: _Optional[float] = ..., factor: _Optional[float] = ..., max_backoff_s: _Optional[float] = ..., codes: _Optional[_Iterable[int]] = ..., errors: _Optional[_Iterable[str]] = ...) -> None: ...
+    agent_chooses: bool
+    def __init__(self, attempts: _Optional[int] = ..., backoff_s: _Optional[float] = ..., factor: _Optional[float] = ..., max_backoff_s: _Optional[float] = ..., codes: _Optional[_Iterable[int]] = ..., errors: _Optional[_Iterable[str]] = ..., agent_chooses: _Optional[bool] = ...) -> None: ...
 
 class Completion(_message.Message):
     __slots__ = ("number", "result", "failure", "keeps_result", "attempt", "permanent")

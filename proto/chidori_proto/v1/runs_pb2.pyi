@@ -507,16 +507,18 @@ class ResumeResponse(_message.Message):
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
 class AnswerRequest(_message.Message):
-    __slots__ = ("run_id", "seq", "answer", "occurrence")
+    __slots__ = ("run_id", "seq", "answer", "occurrence", "since_at_ms")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
     ANSWER_FIELD_NUMBER: _ClassVar[int]
     OCCURRENCE_FIELD_NUMBER: _ClassVar[int]
+    SINCE_AT_MS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     seq: int
     answer: str
     occurrence: int
-    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., answer: _Optional[str] = ..., occurrence: _Optional[int] = ...) -> None: ...
+    since_at_ms: int
+    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., answer: _Optional[str] = ..., occurrence: _Optional[int] = ..., since_at_ms: _Optional[int] = ...) -> None: ...
 
 class AnswerResponse(_message.Message):
     __slots__ = ("run", "seq")
@@ -527,20 +529,22 @@ class AnswerResponse(_message.Message):
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., seq: _Optional[int] = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
-    __slots__ = ("run_id", "seq", "result", "retry", "fail", "occurrence")
+    __slots__ = ("run_id", "seq", "result", "retry", "fail", "occurrence", "since_at_ms")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     RETRY_FIELD_NUMBER: _ClassVar[int]
     FAIL_FIELD_NUMBER: _ClassVar[int]
     OCCURRENCE_FIELD_NUMBER: _ClassVar[int]
+    SINCE_AT_MS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     seq: int
     result: bytes
     retry: bool
     fail: str
     occurrence: int
-    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., result: _Optional[bytes] = ..., retry: _Optional[bool] = ..., fail: _Optional[str] = ..., occurrence: _Optional[int] = ...) -> None: ...
+    since_at_ms: int
+    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., result: _Optional[bytes] = ..., retry: _Optional[bool] = ..., fail: _Optional[str] = ..., occurrence: _Optional[int] = ..., since_at_ms: _Optional[int] = ...) -> None: ...
 
 class ResolveResponse(_message.Message):
     __slots__ = ("run", "seq")
@@ -551,7 +555,7 @@ class ResolveResponse(_message.Message):
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., seq: _Optional[int] = ...) -> None: ...
 
 class ApproveRequest(_message.Message):
-    __slots__ = ("run_id", "seq", "deny", "reason", "always", "by", "occurrence")
+    __slots__ = ("run_id", "seq", "deny", "reason", "always", "by", "occurrence", "since_at_ms")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
     DENY_FIELD_NUMBER: _ClassVar[int]
@@ -559,6 +563,7 @@ class ApproveRequest(_message.Message):
     ALWAYS_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
     OCCURRENCE_FIELD_NUMBER: _ClassVar[int]
+    SINCE_AT_MS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     seq: int
     deny: bool
@@ -566,7 +571,8 @@ class ApproveRequest(_message.Message):
     always: bool
     by: str
     occurrence: int
-    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., deny: _Optional[bool] = ..., reason: _Optional[str] = ..., always: _Optional[bool] = ..., by: _Optional[str] = ..., occurrence: _Optional[int] = ...) -> None: ...
+    since_at_ms: int
+    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., deny: _Optional[bool] = ..., reason: _Optional[str] = ..., always: _Optional[bool] = ..., by: _Optional[str] = ..., occurrence: _Optional[int] = ..., since_at_ms: _Optional[int] = ...) -> None: ...
 
 class ApproveResponse(_message.Message):
     __slots__ = ("run", "seq")

@@ -15,19 +15,19 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63hidori_proto/v1/tunnels.proto\x12\nchidori.v1\"G\n\rTunnelRequest\x12(\n\x06target\x18\x01 \x01(\x0e\x32\x18.chidori.v1.TunnelTarget\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x1e\n\x0eTunnelResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c*d\n\x0cTunnelTarget\x12\x1d\n\x19TUNNEL_TARGET_UNSPECIFIED\x10\x00\x12\x19\n\x15TUNNEL_TARGET_GATEWAY\x10\x01\x12\x1a\n\x16TUNNEL_TARGET_HTTP_API\x10\x02\x32N\n\x07Tunnels\x12\x43\n\x06Tunnel\x12\x19.chidori.v1.TunnelRequest\x1a\x1a.chidori.v1.TunnelResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63hidori_proto/v1/tunnels.proto\x12\nchidori.v1\"_\n\rTunnelRequest\x12(\n\x06target\x18\x01 \x01(\x0e\x32\x18.chidori.v1.TunnelTarget\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x16\n\x0ereceived_bytes\x18\x03 \x01(\x04\"\x1e\n\x0eTunnelResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c*d\n\x0cTunnelTarget\x12\x1d\n\x19TUNNEL_TARGET_UNSPECIFIED\x10\x00\x12\x19\n\x15TUNNEL_TARGET_GATEWAY\x10\x01\x12\x1a\n\x16TUNNEL_TARGET_HTTP_API\x10\x02\x32N\n\x07Tunnels\x12\x43\n\x06Tunnel\x12\x19.chidori.v1.TunnelRequest\x1a\x1a.chidori.v1.TunnelResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'chidori_proto.v1.tunnels_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TUNNELTARGET']._serialized_start=151
-  _globals['_TUNNELTARGET']._serialized_end=251
+  _globals['_TUNNELTARGET']._serialized_start=175
+  _globals['_TUNNELTARGET']._serialized_end=275
   _globals['_TUNNELREQUEST']._serialized_start=46
-  _globals['_TUNNELREQUEST']._serialized_end=117
-  _globals['_TUNNELRESPONSE']._serialized_start=119
-  _globals['_TUNNELRESPONSE']._serialized_end=149
-  _globals['_TUNNELS']._serialized_start=253
-  _globals['_TUNNELS']._serialized_end=331
+  _globals['_TUNNELREQUEST']._serialized_end=141
+  _globals['_TUNNELRESPONSE']._serialized_start=143
+  _globals['_TUNNELRESPONSE']._serialized_end=173
+  _globals['_TUNNELS']._serialized_start=277
+  _globals['_TUNNELS']._serialized_end=355
 # @@protoc_insertion_point(module_scope)

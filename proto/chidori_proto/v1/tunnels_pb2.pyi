@@ -15,12 +15,14 @@ TUNNEL_TARGET_GATEWAY: TunnelTarget
 TUNNEL_TARGET_HTTP_API: TunnelTarget
 
 class TunnelRequest(_message.Message):
-    __slots__ = ("target", "data")
+    __slots__ = ("target", "data", "received_bytes")
     TARGET_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_BYTES_FIELD_NUMBER: _ClassVar[int]
     target: TunnelTarget
     data: bytes
-    def __init__(self, target: _Optional[_Union[TunnelTarget, str]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    received_bytes: int
+    def __init__(self, target: _Optional[_Union[TunnelTarget, str]] = ..., data: _Optional[bytes] = ..., received_bytes: _Optional[int] = ...) -> None: ...
 
 class TunnelResponse(_message.Message):
     __slots__ = ("data",)

@@ -1,4 +1,5 @@
 // A worker and a back end in one process. It prints what the back end saw, for test_sdk.py to check.
+import assert from "node:assert/strict";
 import { setTimeout } from "node:timers/promises";
 import { chidori, Client, defineTool } from "chidori-client";
 
@@ -41,6 +42,8 @@ for await (const event of client.watch("desk")) {
   for (const wait of event.kind === "status" ? await client.inbox({ labels }) : []) {
     if (decided.has(wait.seq)) continue;
     decided.add(wait.seq);
+    const ofDeletedRun = { ...wait, since: new Date(1) };
+    if (wait.kind === "input") await assert.rejects(client.answer(ofDeletedRun, "XL"), /deleted run/);
     if (wait.kind === "input") await client.answer(wait, "M");
     else if (wait.args.cents < 100) await client.approve(wait, { by: "ada" });
     else await client.deny(wait, { by: "bob", reason: "too much" });

@@ -1,12 +1,15 @@
 """What real clients ask of the gateway besides a model's reply, and a reply that a crash keeps from its client."""
 
 import asyncio
+import socket
 import threading
 
 import httpx2
 import pytest
 
 from chidori_client import chidori
+from chidori_client._net.gateway_tunnel import GatewayTunnel
+from chidori_proto.v1 import runs_pb2
 from support.attached import Attached
 from support.box import kill, until
 from support.provider import Exchange, Request, chunk, fails, once_set, says, streams
@@ -172,3 +175,42 @@ def test_a_reply_that_a_crash_kept_from_its_client_is_given_again_and_no_other_i
         assert attached.run(main) == ["first", "lost", "third"]
         is_replay = True
         assert attached.replay(main) == ["first", "lost", "third"] and len(provider.requests) == 3
+
+
+def test_a_reply_that_a_crash_caught_inside_a_tunnel_is_given_again_and_no_other_is(box, provider, monkeypatch):
+    box.env |= provider.env
+    box.ctl("daemon", "start")
+    provider.will(says("first"), says("other"), says("lost"), says("fourth"))
+    crashed = threading.Event()
+
+    class LosesOneReply(socket.socket):
+        def sendall(self, data):
+            if len(provider.requests) == 3 and not crashed.is_set():
+                attached.runs.Signal(runs_pb2.SignalRequest(run_id=attached.id, name="any"))  # This waits for a commit.
+                kill(box.daemon.pid)
+                box.ctl("daemon", "start")
+                crashed.set()
+                raise BrokenPipeError
+            super().sendall(data)
+
+    def accept(tunnel):
+        connection, address = tunnel.socket.accept()
+        return LosesOneReply(fileno=connection.detach()), address
+
+    monkeypatch.setattr(GatewayTunnel, "get_request", accept)
+
+    async def ask(http, **fields):
+        response = await http.post("/v1/chat/completions", json={"model": "m", **fields}, timeout=60)
+        return response.json()["choices"][0]["message"]["content"]
+
+    async def main():
+        async with client() as http:
+            replies = [await ask(http), await ask(http, seed=1)]
+            with pytest.raises(httpx2.TransportError):
+                await ask(http)
+            return [*replies, await ask(http), await ask(http)]
+
+    with box.channel() as channel:
+        attached = Attached(box, channel)
+        attached.address += f",unix://{box.home}/none"  # Several addresses make the client use a tunnel.
+        assert attached.run(main) == ["first", "other", "lost", "fourth"]

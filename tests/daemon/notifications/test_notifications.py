@@ -80,7 +80,9 @@ def test_each_event_is_sent_once_signed_and_without_the_runs_data(box, site):
 
     default_secret = (box.home / "webhook.secret").read_text().strip()
     run_fields = {"run_id": "r", "root_id": "r", "agent": "main"}
-    assert {each["type"]: each["data"] for each in received(site, "/people", default_secret)} == {
+    events = {each["type"]: each["data"] for each in received(site, "/people", default_secret)}
+    assert [events[f"run.{name}"].pop("since")[-1] for name in ("question", "approval", "in_doubt")] == ["Z"] * 3
+    assert events == {
         "run.question": run_fields | {"seq": 1, "occurrence": 1},
         "run.approval": run_fields | {"seq": 2, "occurrence": 1, "target": "tool:refund"},
         "run.in_doubt": run_fields | {"seq": 2, "occurrence": 1},

@@ -347,3 +347,29 @@ def test_a_long_backoff_holds_no_process_and_outlives_the_daemon(box):
     assert box.json("show", "r")["waits"] == parked["waits"]
     assert "attempt 2 of 5" in box.ctl("show", "r").stdout
     assert box.effects() == ["tried"]
+
+
+def test_a_tool_that_got_no_answer_is_retried_only_if_that_is_safe_or_asked_for(attached):
+    counts = []
+
+    async def attempts_with(error, *, on=None, idempotent=False):
+        @chidori.tool(idempotent=idempotent, retry=Retry(attempts=3, backoff=0, on=on))
+        def charge():
+            counts[-1] = chidori.attempt
+            raise error
+
+        counts.append(0)
+        with pytest.raises(type(error)):
+            await charge()
+
+    async def main():
+        await attempts_with(TimeoutError())
+        await attempts_with(ConnectionResetError())
+        await attempts_with(RuntimeError('Post "https://bank": context deadline exceeded'))
+        await attempts_with(ConnectionRefusedError())
+        await attempts_with(TimeoutError(), idempotent=True)
+        await attempts_with(TimeoutError(), on=TimeoutError)
+
+    attached.run(main)
+    assert counts == [1, 1, 1, 3, 3, 3]
+    assert any("may have had its effect" in each for each in attached.warnings())

@@ -37,11 +37,21 @@ def resolve(runs: RunsStub, run_id: str, wait: Wait) -> bool:
             deny, always = answer == "no", answer == "always"
             runs.Approve(
                 pb.ApproveRequest(
-                    run_id=run_id, seq=wait.seq, occurrence=wait.occurrence, by=user(), deny=deny, always=always
+                    run_id=run_id,
+                    seq=wait.seq,
+                    occurrence=wait.occurrence,
+                    since_at_ms=wait.since_at_ms,
+                    by=user(),
+                    deny=deny,
+                    always=always,
                 )
             )
         else:
-            runs.Answer(pb.AnswerRequest(run_id=run_id, seq=wait.seq, occurrence=wait.occurrence, answer=answer))
+            runs.Answer(
+                pb.AnswerRequest(
+                    run_id=run_id, seq=wait.seq, occurrence=wait.occurrence, since_at_ms=wait.since_at_ms, answer=answer
+                )
+            )
     except grpc.RpcError as error:
         if error.code() is not grpc.StatusCode.FAILED_PRECONDITION:
             raise

@@ -117,7 +117,8 @@ def naming(wait: Wait | str, seq: int | None, occurrence: int | None) -> dict[st
         raise InvalidCall("give either a Wait, or a run's id with a seq")
     if not wait.seq:
         raise InvalidCall(f"run {wait.run_id} is stuck, and has no request to decide: {wait.prompt}")
-    return {"run_id": wait.run_id, "seq": wait.seq, "occurrence": wait.occurrence}
+    since_at_ms = round(wait.since.timestamp() * 1000)
+    return {"run_id": wait.run_id, "seq": wait.seq, "occurrence": wait.occurrence, "since_at_ms": since_at_ms}
 
 
 def milliseconds(duration: Duration, name: str) -> int:

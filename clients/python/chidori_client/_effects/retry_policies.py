@@ -26,6 +26,7 @@ def with_retry(call: Draft, retry: Retry | None) -> Draft:
     )
     if retry.on is None:
         return call
+    call.retry.agent_chooses = True
     if callable(retry.on) and not isinstance(retry.on, type):
         if call.function in _RETRIED_FAILURES:
             raise InvalidCall(f"Retry: {call.function} takes no function as `on`; list the statuses or codes to retry")

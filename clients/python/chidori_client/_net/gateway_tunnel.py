@@ -5,7 +5,6 @@ import socket
 import socketserver
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 
 import grpc
@@ -53,26 +52,29 @@ class GatewayTunnel(socketserver.ThreadingTCPServer):
 
     def _carry(self, client: socket.socket) -> bool:
         """Return False if no daemon has answered. Nothing has been read from the client then."""
-        is_open: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        outgoing: queue.SimpleQueue[TunnelRequest | None] = queue.SimpleQueue()
+        outgoing.put(TunnelRequest(target=TUNNEL_TARGET_GATEWAY))
 
-        def requests() -> Iterator[TunnelRequest]:
-            yield TunnelRequest(target=TUNNEL_TARGET_GATEWAY)
-            if is_open.get():
-                with suppress(OSError):
-                    while data := client.recv(_PIECE_BYTES):
-                        yield TunnelRequest(data=data)
+        def read_client() -> None:
+            with suppress(OSError):
+                while data := client.recv(_PIECE_BYTES):
+                    outgoing.put(TunnelRequest(data=data))
+            outgoing.put(None)
 
-        responses = self._stub.Tunnel(requests())
+        responses = self._stub.Tunnel(iter(outgoing.get, None))
         try:
             next(responses)
         except grpc.RpcError as error:
-            is_open.put(False)
+            outgoing.put(None)
             return not is_daemon_lost(error)
-        is_open.put(True)
+        threading.Thread(target=read_client, name="chidori-gateway", daemon=True).start()
+        received_bytes = 0
         try:
             with suppress(grpc.RpcError):
                 for response in responses:
                     client.sendall(response.data)
+                    received_bytes += len(response.data)
+                    outgoing.put(TunnelRequest(received_bytes=received_bytes))
         finally:
             responses.cancel()
             client.shutdown(socket.SHUT_RDWR)  # This wakes the thread that reads from the client.

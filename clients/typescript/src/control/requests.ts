@@ -49,7 +49,7 @@ export interface SignalOptions {
 }
 
 /** A request that waits for a person: its `Wait`, or a run's id with the request's seq. */
-export type WaitRef = Pick<Wait, "runId" | "seq"> & { occurrence?: number };
+export type WaitRef = Pick<Wait, "runId" | "seq"> & { occurrence?: number; since?: Date | string };
 
 export async function queuedStartRequest(connection: Connection, agent: string, input: unknown, given: StartOptions) {
   const { queue, key, priority = 0, afterMs = 0, version, ...options } = given;
@@ -86,7 +86,9 @@ export function naming(wait: WaitRef) {
   if (typeof wait?.runId !== "string" || !wait.seq) {
     throw new InvalidCall("give a Wait that has a seq, or { runId, seq }; a stuck run has no request to decide");
   }
-  return { runId: wait.runId, seq: wholeNumber(wait.seq, "seq"), occurrence: wait.occurrence };
+  // A `Wait` that has been through JSON has its time as text.
+  const sinceAtMs = wait.since ? wholeNumber(new Date(wait.since).getTime(), "since") : undefined;
+  return { runId: wait.runId, seq: wholeNumber(wait.seq, "seq"), occurrence: wait.occurrence, sinceAtMs };
 }
 
 export function wholeNumber(value: number, name: string): bigint {

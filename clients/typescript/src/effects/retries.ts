@@ -61,6 +61,7 @@ export function withRetry(call: Call, retry: Retry | undefined): Call {
     maxBackoffS: seconds(maxBackoffMs),
     codes,
     errors,
+    agentChooses: isRetried !== undefined,
   });
   return { ...call, retry: policy, isRetried };
 }

@@ -2,7 +2,7 @@ import { useState } from "react";
 import { api, forRun } from "../../api/client";
 import { Button } from "../../ui/Button";
 import { TextField } from "../../ui/Field";
-import { type DecisionProps, submitting } from "./decision";
+import { type DecisionProps, requireSameRun, submitting } from "./decision";
 
 /** Raising the budget, or the limit on calls, that a run has reached. */
 export function Raise({ wait, decide }: DecisionProps) {
@@ -11,7 +11,10 @@ export function Raise({ wait, decide }: DecisionProps) {
 
   function raise() {
     const body = isMoney ? { budget_usd: Number(limit) } : { max_calls: Number(limit) };
-    decide("Limit set", () => api.POST("/v1/runs/{run_id}/resume", { ...forRun(payerOf(wait.run_id)), body }));
+    decide("Limit set", async () => {
+      await requireSameRun(wait);
+      await api.POST("/v1/runs/{run_id}/resume", { ...forRun(payerOf(wait.run_id)), body });
+    });
   }
 
   return (

@@ -1,5 +1,5 @@
 import type { SubmitEvent } from "react";
-import { forRun } from "../../api/client";
+import { ApiError, api, body, forRun } from "../../api/client";
 import type { Wait } from "../../api/types";
 
 /** What the controls of each kind of wait are given. */
@@ -11,7 +11,15 @@ export interface DecisionProps {
 
 /** A request that names the wait exactly as it was shown, so that it cannot end a later one. */
 export function naming<Fields extends object>(wait: Wait, fields: Fields) {
-  return { ...forRun(wait.run_id), body: { seq: wait.seq, occurrence: wait.occurrence, ...fields } };
+  return { ...forRun(wait.run_id), body: { seq: wait.seq, occurrence: wait.occurrence, since: wait.since, ...fields } };
+}
+
+/** Throw if the run of this wait has been deleted and made again. An action on a whole run names only its id. */
+export async function requireSameRun(wait: Wait): Promise<void> {
+  const run = await body(api.GET("/v1/runs/{run_id}", forRun(wait.run_id)));
+  if (Date.parse(run.created_at) > Date.parse(wait.since)) {
+    throw new ApiError("wrong_state", "This run was deleted, and another now has its id. Nothing was changed.");
+  }
 }
 
 export function submitting(action: () => void) {

@@ -8,6 +8,7 @@ from aiohttp import web
 from chidori_journal.errors import ChidoriError
 from chidori_journal.model.values import repair
 from chidori_proto.v1 import host_call_pb2 as pb
+from chidorid.api import receipts
 from chidorid.api.gateway import replies, routes
 from chidorid.sessions.messages.gateway_client import GatewayRequest
 from chidorid.sessions.sessions import Sessions
@@ -80,7 +81,7 @@ class Gateway:
         except (asyncio.CancelledError, ConnectionError):
             session.abandon(submitted)
             raise
-        self._sessions.delivered(token, submitted)
+        receipts.when_received(lambda: self._sessions.delivered(token, submitted))
         return response
 
 
@@ -99,7 +100,7 @@ async def _body_of(request: web.BaseRequest, limit: int) -> bytes:
 async def _answer(
     request: web.BaseRequest, path: str, fields: replies.Json, submitted: GatewayRequest
 ) -> web.StreamResponse:
-    """Send the whole response. On return the kernel has all of it, so a crash of the daemon cannot lose it."""
+    """Send the whole response. On return the kernel has all of it."""
     if request.transport:
         request.transport.set_write_buffer_limits(0)
     stream, request_ids = None, {}

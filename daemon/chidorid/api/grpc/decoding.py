@@ -107,7 +107,8 @@ def process(owner: pb.Owner) -> CallerProcess:
 
 
 def wait(request: pb.AnswerRequest | pb.ResolveRequest | pb.ApproveRequest | branch_pb2.ResumeBranchRequest) -> WaitRef:
-    return WaitRef(request.seq, request.occurrence)
+    since_ms = 0 if isinstance(request, branch_pb2.ResumeBranchRequest) else request.since_at_ms
+    return WaitRef(request.seq, request.occurrence, since_ms)
 
 
 def run_filter(message: pb.RunFilter, *, with_children: bool = False) -> RunFilter:

@@ -10,6 +10,7 @@ from chidori_proto.v1 import tunnels_pb2 as pb
 from chidori_proto.v1.tunnels_pb2_grpc import TunnelsServicer
 from chidorid.api.grpc.errors import Context
 from chidorid.api.grpc.handlers import Service, rpc
+from chidorid.api.receipts import Receipts, of_tunnel
 from chidorid.operations.tokens import Tokens
 from chidorid.operations.tunnels import TunnelOperations
 
@@ -29,15 +30,21 @@ class TunnelsService(Service, TunnelsServicer):
     async def Tunnel(self, request_iterator: AsyncIterator[pb.TunnelRequest], context: Context) -> None:  # type: ignore[override]
         requests = aiter(request_iterator)
         first = await anext(requests, pb.TunnelRequest())
-        connection = await self._tunnels.connect(self._caller(context), first.target)
-        reader, writer = await asyncio.open_unix_connection(sock=connection)
+        of_tunnel.set(receipts := Receipts())
+        reader, writer = await receipts.open(await self._tunnels.connect(self._caller(context), first.target))
+
+        async def incoming() -> AsyncIterator[bytes]:
+            async for request in requests:
+                receipts.note(request.received_bytes)
+                yield request.data
+
         try:
             with suppress(*GONE):
                 await context.write(pb.TunnelResponse())
                 writer.write(first.data)
-                incoming = (request.data async for request in requests)
-                await carry(reader, writer, incoming, lambda data: context.write(pb.TunnelResponse(data=data)))
+                await carry(reader, writer, incoming(), lambda data: context.write(pb.TunnelResponse(data=data)))
         finally:
+            receipts.close()
             writer.close()
 
 

@@ -23,13 +23,16 @@ _PAST_NAMES = {"input": "question", "doubt": "call in doubt", "approval": "reque
 
 
 class NamedRequest(Protocol):
-    """The request that a person means. Either field is 0 if they have left it out."""
+    """The request that a person means. A field is 0 if they have left it out."""
 
     @property
     def seq(self) -> int: ...
 
     @property
     def occurrence(self) -> int: ...
+
+    @property
+    def since_ms(self) -> int: ...
 
 
 class Resolutions:
@@ -125,7 +128,17 @@ def _pick(run: Run, named: NamedRequest, kind: WaitKind) -> tuple[Run, Record]:
         raise WrongState(f"run {run.id} has had more than one {_PAST_NAMES[kind]}; {advice}")
     if (named.occurrence or 1) != occurrence:
         raise WrongState(f"the {what} at seq {record.seq} of {run.id} is not the one that you named; {advice}")
+    if _is_of_deleted_run(named, owner, record.seq):
+        raise WrongState(f"that request was made by a deleted run whose id is now in use again; {advice}")
     return owner, record
+
+
+def _is_of_deleted_run(named: NamedRequest, run: Run, seq: int) -> bool:
+    """A run that is made again repeats its seqs, so only the time of a request tells it from the deleted run's."""
+    if not 0 < named.since_ms < run.state.identity.created_at_ms:
+        return False
+    # A fork or an import may have a request that is older than itself.
+    return all(wait.since_ms != named.since_ms for wait in run.waits if wait.seq == seq)
 
 
 def _waits(run: Run, kind: WaitKind) -> dict[int, tuple[Run, Record]]:

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from collections.abc import Iterator
 
 from chidori_journal.model.entries import RUN_BY_AGENT, End, Held
@@ -18,6 +19,12 @@ _PERMANENT = frozenset(
     {"InvalidCall", "InvalidValue", "Denied", "Rejected", "RangeExceeded", "RunCancelled", "RunStopped", "Diverged"}
 )
 _SDK_PREFIXES = ("chidori.", "chidori_client.errors")
+# These are the words in which the usual libraries of Python, Node and Go say that a request got no answer.
+_UNANSWERED = re.compile(
+    r"time(d[ _]?)?out|deadline[ _]?exceeded|conn(ection)?[ _]?(reset|aborted|closed)|disconnected|socket hang up"
+    r"|other side closed|ReadError|IncompleteRead|RemoteProtocolError|APIConnectionError|fetch failed|\bEOF\b",
+    re.IGNORECASE,
+)
 _JITTER = 0.2  # Each wait is longer by up to this share, so that calls which failed together do not return together.
 _MAX_RETRY_AFTER_S = 86_400
 _SUMMARY_CHARACTERS = 200
@@ -44,6 +51,9 @@ def risk(effects: Effects, run: Run, record: Record, policy: RetryPolicy, outcom
     if setback and setback.may_have_happened and record.may_have_happened and setback.code not in policy.codes:
         advice = "; if the request is safe to repeat, mark it idempotent" if record.begin.function == "http" else ""
         return f"it was not retried, since it may have had its effect{advice}"
+    if _may_have_lost_its_answer(record, policy, outcome):
+        advice = "if the tool is safe to repeat, mark it idempotent, or name this error in `on`"
+        return f"it was not retried, since it got no answer and may have had its effect; {advice}"
     for inner in _inner_calls(record):
         if _could_be_repeated(effects, run, inner):
             return f"it was not retried, since that could repeat the effect of seq {inner.seq}"
@@ -68,6 +78,13 @@ def backoff(effects: Effects, run: Run, record: Record, policy: RetryPolicy, out
     reason = f"attempt {attempt + 1} of {policy.attempts} follows a backoff, after {brief}"
     superseded = tuple(each.seq for each in _inner_calls(record) if _only_reads(effects, run, each))
     return Held(record.seq, at_ms, "backoff", reason, until_ms=at_ms + math.ceil(seconds * 1000), superseded=superseded)
+
+
+def _may_have_lost_its_answer(record: Record, policy: RetryPolicy, outcome: Outcome) -> bool:
+    """Whether a tool that is unsafe to repeat has failed in a way that says nothing of its effect."""
+    if record.begin.function != "tool" or not record.begin.unsafe or policy.agent_chooses or policy.is_selective:
+        return False
+    return bool(_UNANSWERED.search(summary(outcome)))
 
 
 def _inner_calls(record: Record) -> Iterator[Record]:

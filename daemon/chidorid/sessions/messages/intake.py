@@ -38,7 +38,9 @@ def call_of(message: pb.Call) -> Call:
 
 def _retry_policy(given: pb.RetryPolicy) -> RetryPolicy:
     numbers: dict[str, Any] = {field.name: value for field, value in given.ListFields() if field.has_presence}
-    return RetryPolicy(**numbers, codes=tuple(given.codes), errors=tuple(given.errors))
+    return RetryPolicy(
+        **numbers, codes=tuple(given.codes), errors=tuple(given.errors), agent_chooses=given.agent_chooses
+    )
 
 
 def is_large(message: pb.Call | pb.Completion | pb.Finish) -> bool:

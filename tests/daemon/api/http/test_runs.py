@@ -5,9 +5,11 @@ import secrets
 
 import pytest
 
+from chidori_client import WrongState, chidori
 from support import api
 from support.api import body_of, refusal
 from support.box import until
+from support.service import next_wait as next_wait_of_client
 
 
 @pytest.fixture
@@ -116,3 +118,27 @@ def test_a_person_steers_a_run_from_the_inbox_and_forks_it(http, shared_box, nam
         http.post(f"/v1/runs/{fork}/deny", json={"seq": next_wait(http, fork, "approval")["seq"], "reason": "no way"})
     )
     assert "no way" in until(lambda: http.get(f"/v1/runs/{fork}").json()["error"])
+
+
+def test_a_stale_decision_does_not_reach_a_run_that_was_made_again(http, service):
+    async def main(input):
+        return await chidori.input(f"Pay {input}?")
+
+    async def backend(client):
+        await client.start(service.agent, 5, id=service.id)
+        stale = await next_wait_of_client(client, service.id, "input")
+        shown = body_of(http.get(f"/v1/runs/{service.id}"))["waits"][0]
+        await client.delete(service.id, force=True)
+        await client.start(service.agent, 5000, id=service.id)
+        fresh = await next_wait_of_client(client, service.id, "input")
+        assert (fresh.seq, fresh.occurrence) == (stale.seq, stale.occurrence)
+
+        with pytest.raises(WrongState, match="deleted run"):
+            await client.answer(stale, "yes")
+        named = {key: shown[key] for key in ("seq", "occurrence", "since")}
+        response = http.post(f"/v1/runs/{service.id}/answer", json=named | {"answer": "yes"})
+        assert refusal(response) == (409, "wrong_state")
+        await client.answer(fresh, "no")
+        return await client.result(service.id)
+
+    assert service.run(main, backend) == "no"

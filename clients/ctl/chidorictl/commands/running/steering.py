@@ -274,7 +274,8 @@ def _resolve_wait(send: Callable[[Request], Response], request: Request, kind: s
             raise
     if not asking.confirm(remote().runs, request.run_id, pending[0], question):
         raise ChidoriError(f"nothing was changed; see `chidorictl show {request.run_id}`")
-    request.seq, request.occurrence = pending[0].seq, pending[0].occurrence
+    (wait,) = pending
+    request.seq, request.occurrence, request.since_at_ms = wait.seq, wait.occurrence, wait.since_at_ms
     return send(request)
 
 

@@ -2,12 +2,13 @@
 
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import AwareDatetime, Field, model_validator
 
 from chidori_common.views import objects, shapes
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Terms
 from chidorid.api.http.decoding import json_bytes
+from chidorid.api.http.routes.filters import epoch_ms
 from chidorid.api.http.routing import Seq, route
 from chidorid.operations.access import Principal
 from chidorid.operations.arguments import RunOptions, WaitRef
@@ -20,10 +21,15 @@ _BY = "The person for whom a back end acts. It is recorded beside the token's na
 class _Decision(Shape):
     seq: int = Field(ge=1, lt=2**63, description="The `seq` of the wait.")
     occurrence: int = Field(default=1, ge=1, lt=2**32, description="The `occurrence` of the wait.")
+    since: AwareDatetime | None = Field(
+        default=None,
+        strict=False,
+        description="The `since` of the wait. With it, this cannot decide a later run that has the same id.",
+    )
 
     @property
     def wait(self) -> WaitRef:
-        return WaitRef(self.seq, self.occurrence)
+        return WaitRef(self.seq, self.occurrence, max(1, epoch_ms(self.since)) if self.since else 0)
 
 
 class AnswerRequest(_Decision):

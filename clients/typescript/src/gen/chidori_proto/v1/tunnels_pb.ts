@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/tunnels.proto.
  */
 export const file_chidori_proto_v1_tunnels: GenFile = /*@__PURE__*/
-  fileDesc("Ch5jaGlkb3JpX3Byb3RvL3YxL3R1bm5lbHMucHJvdG8SCmNoaWRvcmkudjEiRwoNVHVubmVsUmVxdWVzdBIoCgZ0YXJnZXQYASABKA4yGC5jaGlkb3JpLnYxLlR1bm5lbFRhcmdldBIMCgRkYXRhGAIgASgMIh4KDlR1bm5lbFJlc3BvbnNlEgwKBGRhdGEYASABKAwqZAoMVHVubmVsVGFyZ2V0Eh0KGVRVTk5FTF9UQVJHRVRfVU5TUEVDSUZJRUQQABIZChVUVU5ORUxfVEFSR0VUX0dBVEVXQVkQARIaChZUVU5ORUxfVEFSR0VUX0hUVFBfQVBJEAIyTgoHVHVubmVscxJDCgZUdW5uZWwSGS5jaGlkb3JpLnYxLlR1bm5lbFJlcXVlc3QaGi5jaGlkb3JpLnYxLlR1bm5lbFJlc3BvbnNlKAEwAWIGcHJvdG8z");
+  fileDesc("Ch5jaGlkb3JpX3Byb3RvL3YxL3R1bm5lbHMucHJvdG8SCmNoaWRvcmkudjEiXwoNVHVubmVsUmVxdWVzdBIoCgZ0YXJnZXQYASABKA4yGC5jaGlkb3JpLnYxLlR1bm5lbFRhcmdldBIMCgRkYXRhGAIgASgMEhYKDnJlY2VpdmVkX2J5dGVzGAMgASgEIh4KDlR1bm5lbFJlc3BvbnNlEgwKBGRhdGEYASABKAwqZAoMVHVubmVsVGFyZ2V0Eh0KGVRVTk5FTF9UQVJHRVRfVU5TUEVDSUZJRUQQABIZChVUVU5ORUxfVEFSR0VUX0dBVEVXQVkQARIaChZUVU5ORUxfVEFSR0VUX0hUVFBfQVBJEAIyTgoHVHVubmVscxJDCgZUdW5uZWwSGS5jaGlkb3JpLnYxLlR1bm5lbFJlcXVlc3QaGi5jaGlkb3JpLnYxLlR1bm5lbFJlc3BvbnNlKAEwAWIGcHJvdG8z");
 
 /**
  * @generated from message chidori.v1.TunnelRequest
@@ -31,6 +31,14 @@ export type TunnelRequest = Message<"chidori.v1.TunnelRequest"> & {
    * @generated from field: bytes data = 2;
    */
   data: Uint8Array;
+
+  /**
+   * How many of the server's bytes the client has passed on so far. The gateway keeps a reply for a retry after a crash
+   * until this covers all of it, or the tunnel ends.
+   *
+   * @generated from field: uint64 received_bytes = 3;
+   */
+  receivedBytes: bigint;
 };
 
 /**
