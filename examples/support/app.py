@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -118,20 +119,20 @@ async def close_conversation(run_id: RunId) -> None:
 async def list_refunds() -> list[dict]:
     waits = await client.inbox(agent="conversation")
     return [
-        {"id": f"{wait.run_id}/{wait.seq}", "customer": wait.labels["customer"], **wait.args}
+        {"id": f"{wait.run_id}/{wait.seq}/{wait.since.isoformat()}", "customer": wait.labels["customer"], **wait.args}
         for wait in waits
         if wait.kind == "approval"
     ]
 
 
-@app.post("/refunds/{run_id}/{seq}/approve", status_code=204)
-async def approve_refund(run_id: str, seq: int, staff: Annotated[str, Header()]) -> None:
-    await client.approve(run_id, seq=seq, by=staff)
+@app.post("/refunds/{run_id}/{seq}/{since}/approve", status_code=204)
+async def approve_refund(run_id: str, seq: int, since: datetime, staff: Annotated[str, Header()]) -> None:
+    await client.approve(run_id, seq=seq, since=since, by=staff)
 
 
-@app.post("/refunds/{run_id}/{seq}/deny", status_code=204)
-async def deny_refund(run_id: str, seq: int, staff: Annotated[str, Header()]) -> None:
-    await client.deny(run_id, seq=seq, by=staff)
+@app.post("/refunds/{run_id}/{seq}/{since}/deny", status_code=204)
+async def deny_refund(run_id: str, seq: int, since: datetime, staff: Annotated[str, Header()]) -> None:
+    await client.deny(run_id, seq=seq, since=since, by=staff)
 
 
 @app.delete("/customers/{customer}")

@@ -814,6 +814,11 @@ export interface components {
              * @default 1
              */
             occurrence?: number;
+            /**
+             * @description The `since` of the wait. With it, this cannot decide a later run that has the same id.
+             * @default null
+             */
+            since?: string | null;
             answer: string;
         };
         /**
@@ -828,6 +833,11 @@ export interface components {
              * @default 1
              */
             occurrence?: number;
+            /**
+             * @description The `since` of the wait. With it, this cannot decide a later run that has the same id.
+             * @default null
+             */
+            since?: string | null;
             /**
              * @description Also approve this run's other calls of the same target.
              * @default false
@@ -1225,6 +1235,11 @@ export interface components {
              * @default 1
              */
             occurrence?: number;
+            /**
+             * @description The `since` of the wait. With it, this cannot decide a later run that has the same id.
+             * @default null
+             */
+            since?: string | null;
             /**
              * @description The agent is told this.
              * @default
@@ -1929,6 +1944,11 @@ export interface components {
              */
             occurrence?: number;
             /**
+             * @description The `since` of the wait. With it, this cannot decide a later run that has the same id.
+             * @default null
+             */
+            since?: string | null;
+            /**
              * @description The call did have its effect, and this is its result.
              * @default null
              */
@@ -2341,7 +2361,7 @@ export interface components {
         };
         /**
          * Wait
-         * @description A call that only a person, the clock or another run can end. To end it, send its `seq` and `occurrence`.
+         * @description A call that only a person, the clock or another run can end. Its `seq`, `occurrence` and `since` name it.
          */
         Wait: {
             run_id: string;

@@ -245,11 +245,17 @@ class RunControl:
     # twice can never end a later request that nobody has seen: the second raises `WrongState`.
 
     async def answer(
-        self, wait: Wait | str, text: str, *, seq: int | None = None, occurrence: int | None = None
+        self,
+        wait: Wait | str,
+        text: str,
+        *,
+        seq: int | None = None,
+        occurrence: int | None = None,
+        since: datetime | None = None,
     ) -> RunInfo:
         """Answer a question. Give its `Wait`, or the run's id and the question's `seq`."""
         connection = await self._connect()
-        request = pb.AnswerRequest(**requests.naming(wait, seq, occurrence), answer=text)
+        request = pb.AnswerRequest(**requests.naming(wait, seq, occurrence, since), answer=text)
         return views.run_info((await connection.request(connection.runs.Answer, request)).run)
 
     async def approve(
@@ -260,23 +266,32 @@ class RunControl:
         always: bool = False,
         seq: int | None = None,
         occurrence: int | None = None,
+        since: datetime | None = None,
     ) -> RunInfo:
         """Let a held call run. Give its `Wait`, or the run's id and the call's `seq`.
 
         Args:
             by: The person who decided. With a back end's token, the record reads `ada (via TOKEN_NAME)`.
             always: Also approve the run's other calls of the same target, now and later.
+            since: With `seq`, the wait's own `since`. A later run that has the same id is then left alone.
         """
         connection = await self._connect()
-        request = pb.ApproveRequest(**requests.naming(wait, seq, occurrence), by=by, always=always)
+        request = pb.ApproveRequest(**requests.naming(wait, seq, occurrence, since), by=by, always=always)
         return views.run_info((await connection.request(connection.runs.Approve, request)).run)
 
     async def deny(
-        self, wait: Wait | str, *, reason: str = "", by: str = "", seq: int | None = None, occurrence: int | None = None
+        self,
+        wait: Wait | str,
+        *,
+        reason: str = "",
+        by: str = "",
+        seq: int | None = None,
+        occurrence: int | None = None,
+        since: datetime | None = None,
     ) -> RunInfo:
         """Fail a held call with `Denied`, whose message has `reason`. The other arguments are those of `approve`."""
         connection = await self._connect()
-        request = pb.ApproveRequest(**requests.naming(wait, seq, occurrence), deny=True, reason=reason, by=by)
+        request = pb.ApproveRequest(**requests.naming(wait, seq, occurrence, since), deny=True, reason=reason, by=by)
         return views.run_info((await connection.request(connection.runs.Approve, request)).run)
 
     async def resolve(
@@ -288,6 +303,7 @@ class RunControl:
         fail: str | None = None,
         seq: int | None = None,
         occurrence: int | None = None,
+        since: datetime | None = None,
     ) -> RunInfo:
         """Say what became of a call in doubt. Give its `Wait`, or the run's id and the call's `seq`, and one of these:
 
@@ -298,7 +314,7 @@ class RunControl:
         """
         if [result is not _NOT_GIVEN, retry, fail is not None].count(True) != 1:
             raise errors.InvalidCall("give exactly one of result, retry and fail")
-        connection, request = await self._connect(), pb.ResolveRequest(**requests.naming(wait, seq, occurrence))
+        connection, request = await self._connect(), pb.ResolveRequest(**requests.naming(wait, seq, occurrence, since))
         if retry:
             request.retry = True
         elif fail is not None:

@@ -109,16 +109,16 @@ def run_filter(
     return found
 
 
-def naming(wait: Wait | str, seq: int | None, occurrence: int | None) -> dict[str, Any]:
+def naming(wait: Wait | str, seq: int | None, occurrence: int | None, since: datetime | None) -> dict[str, Any]:
     """Return the fields by which a request names the wait that it ends."""
     if isinstance(wait, str):
-        return {"run_id": wait, "seq": seq, "occurrence": occurrence}
-    if seq is not None or occurrence is not None:
+        since_at_ms = round(since.timestamp() * 1000) if since else None
+        return {"run_id": wait, "seq": seq, "occurrence": occurrence, "since_at_ms": since_at_ms}
+    if (seq, occurrence, since) != (None, None, None):
         raise InvalidCall("give either a Wait, or a run's id with a seq")
     if not wait.seq:
         raise InvalidCall(f"run {wait.run_id} is stuck, and has no request to decide: {wait.prompt}")
-    since_at_ms = round(wait.since.timestamp() * 1000)
-    return {"run_id": wait.run_id, "seq": wait.seq, "occurrence": wait.occurrence, "since_at_ms": since_at_ms}
+    return naming(wait.run_id, wait.seq, wait.occurrence, wait.since)
 
 
 def milliseconds(duration: Duration, name: str) -> int:
