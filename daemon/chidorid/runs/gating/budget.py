@@ -116,8 +116,10 @@ class Budgets:
             for record in [] if member.is_finished else list(member.ledger.open.values()):
                 if not record.hold or record.hold.kind not in kinds:
                     continue
-                if record.hold.kind == "turn" and (is_all_reserved := is_all_reserved or self._must_wait(run, record)):
-                    continue
+                if record.hold.kind == "turn":
+                    is_all_reserved = is_all_reserved or self._must_wait(member, record)
+                    if is_all_reserved:
+                        continue
                 release_hold(member, record)
 
     def _must_wait(self, run: Run, record: Record) -> bool:
