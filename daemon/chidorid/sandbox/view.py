@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ _ETC = """
     mime.types fonts ssl/certs ssl/openssl.cnf pki/tls/certs ca-certificates java* python3* debian_version lsb-release
     bash.bashrc
 """
+_SEARCHED_ENTRIES = 5000
+_NOT_SEARCHED = frozenset({".git", ".venv", "venv", "node_modules", "site-packages", "__pycache__"})
 _WHERE = "import json, sys; print(json.dumps([sys.prefix, sys.base_prefix, *sys.path]))"
 
 
@@ -80,13 +83,22 @@ def _real(paths: Iterable[Path]) -> frozenset[Path]:
     return frozenset(path.resolve() for path in paths if os.path.exists(path)) - {Path("/")}
 
 
-def _private_in(folder: Path) -> Iterator[Path]:
-    """Yield the key files at the top of a project, such as `.env`. In a home folder, yield every dot file."""
-    is_home = folder == Path.home().resolve() or folder.parent == Path("/home") or folder == Path("/root")
-    with suppress(OSError):
-        for name in os.listdir(folder):
-            if (is_home and name.startswith(".")) or (is_secret_name(name) and (folder / name).is_file()):
-                yield folder / name
+def _private_in(project: Path) -> Iterator[Path]:
+    """Yield a project's `.env` files. In a home folder, yield every dot file at its top too.
+
+    Each launch pays for this search, so it looks at the shallowest folders first, and not at all of a huge project.
+    """
+    is_home = project == Path.home().resolve() or project.parent == Path("/home") or project == Path("/root")
+    pending, seen = deque([str(project)]), 0
+    while pending and seen < _SEARCHED_ENTRIES:
+        is_top_of_home = is_home and not seen
+        with suppress(OSError), os.scandir(pending.popleft()) as entries:
+            for entry in entries:
+                seen += 1
+                if (is_top_of_home and entry.name.startswith(".")) or (is_secret_name(entry.name) and entry.is_file()):
+                    yield Path(entry.path)
+                elif entry.is_dir(follow_symlinks=False) and entry.name not in _NOT_SEARCHED:
+                    pending.append(entry.path)
 
 
 def _installation(program: str) -> Iterable[Path]:

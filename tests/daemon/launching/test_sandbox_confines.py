@@ -82,6 +82,7 @@ ESCAPES = """
             "token": lambda: read(f"{home}/operator.token"),
             "config": lambda: read(f"{home}/config.toml"),
             "dotenv": lambda: read(".env"),
+            "deeper dotenv": lambda: read("services/api/.env.local"),
             "neighbour": lambda: read("../neighbour"),
             "daemon's keys": lambda: read(f"/proc/{input['daemon']}/environ"),
             "write": lambda: open("written", "w"),
@@ -99,6 +100,7 @@ ESCAPES = """
 
 def test_an_agent_reaches_its_project_and_scratch_space_and_nothing_else(jail, site):
     jail.write(".env", "KEY=1")
+    jail.write("services/api/.env.local", "KEY=2")
     jail.write("../neighbour", "text")
     jail.agent(ESCAPES)
     jail.ctl("daemon", "start")
