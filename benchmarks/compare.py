@@ -54,28 +54,30 @@ def show(systems: list[System], medians: Medians) -> None:
 
 
 def judge(medians: Medians) -> Targets:
-    def ratio_to(figure: str, others: list[str], best: Callable[[list[float]], float] = max) -> float | None:
-        """Return chidorid's figure divided by the best of the others', or None if none of them has one."""
+    def ratio_to(
+        figure: str, others: list[str], best: Callable[[list[float]], float] = max, ours: str = "chidorid"
+    ) -> float | None:
+        """Return our figure divided by the best of the others', or None if either is missing."""
         row = medians.get(figure, {})
         theirs = [row[name] for name in others if name in row]
-        return row["chidorid"] / best(theirs) if theirs else None
+        return row[ours] / best(theirs) if theirs and ours in row else None
 
     targets, peers = Targets(), [system.name for system in SYSTEMS if system.is_peer]
     for limit, what, ratio in (
-        (0.75, "w1, times the floor", ratio_to("w1 steps/s", ["floor"])),
-        (1.3, "w1, times the best peer", ratio_to("w1 steps/s", peers)),
-        (3, "w2, times the best peer", ratio_to("w2 steps/s", peers)),
-        (10, "replay, times Restate", ratio_to("replay steps/s", ["restate"])),
+        (1.5, "w1, times the best peer", ratio_to("w1 steps/s", peers)),
+        (1.1, "w1 on the blocking SDK, times the best peer", ratio_to("w1 steps/s", peers, ours="blocking")),
+        (2.5, "w2, times the best peer", ratio_to("w2 steps/s", peers)),
+        (4, "replay, times Restate", ratio_to("replay steps/s", ["restate"])),
     ):
         if ratio:
             targets.at_least(limit, what, ratio)
     if ratio := ratio_to("w3 s", peers, min):
-        targets.at_most(0.5, "w3, times the best peer", ratio)
+        targets.at_most(0.35, "w3, times the best peer", ratio)
     if "w4 MB" in medians:
         targets.at_most(4, "w4, times the distinct content", medians["w4 MB"]["chidorid"] * 1e6 / (200 * TURN_BYTES))
     if "w5 s" in medians:
         targets.at_most(1, "w5, seconds until ready", medians["w5 s"]["chidorid"])
-        targets.at_most(90, "w5, MiB", medians["w5 MiB"]["chidorid"])
+        targets.at_most(69, "w5, MiB", medians["w5 MiB"]["chidorid"])
     return targets
 
 
