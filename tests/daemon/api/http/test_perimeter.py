@@ -228,8 +228,11 @@ def test_tls_and_the_limits_on_rates_and_connections(box):
         refused = until(lambda: (response := http.get("/v1/runs")).is_error and response)
         assert refusal(refused) == (429, "rate_limited") and int(refused.headers["Retry-After"]) > 0
         # Neither that caller nor a flood of failures from the same address has used up another token's allowance.
-        wrong = {"Authorization": "Bearer wrong"}
-        until(lambda: any(http.get("/v1/runs", headers=wrong).status_code == 429 for _ in range(200)))
+        # The flood is pipelined, since a slow machine could not exceed the rate with one request at a time.
+        wrong = b"GET /v1/runs HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer wrong\r\n%b\r\n"
+        with trusting.wrap_socket(connect(url), server_hostname="127.0.0.1") as flood, flood.makefile("rb") as answers:
+            flood.sendall(wrong % b"" * 400 + wrong % b"Connection: close\r\n")
+            assert b"that many had no valid token" in answers.read()
         body_of(http.get("/v1/runs", headers={"Authorization": f"Bearer {api.new_token(box, 'rae', 'reader')}"}))
         with pytest.raises(httpx.TransportError):
             http.get(url.replace("https", "http"))
