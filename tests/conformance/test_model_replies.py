@@ -75,7 +75,7 @@ CASES = {
     **failures("error with text", GPT, completion("error", "The answer is"), "ProviderError", "error"),
     **failures("chat refusal", GPT, completion("stop", refusal="No."), "ReplyError", "refused"),
     "streamed error": Case(STREAM, GPT, [chunks("error", {"content": "Half"})], raises=("ProviderError", "error")),
-    "cut text": Case(PROMPT, GPT, [completion("length", "Half")], raises=("ReplyError", "max_tokens")),
+    "cut text": Case(PROMPT, GPT, [completion("length", "Half")], "Half"),
     "cut value": Case(PROMPT | {"schema": LIST}, GPT, [completion("length", "{")], raises=("ReplyError", "max_tokens")),
     "tool": Case(PROMPT, GPT, [completion("tool_calls", tool_calls=[call("pay", cents=7)]), DONE], "done", paid=[7]),
     "paused": Case(

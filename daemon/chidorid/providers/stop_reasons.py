@@ -34,17 +34,14 @@ def is_paused(stop_reason: str) -> bool:
     return stop_reason in _PAUSED
 
 
-def failure_of(reply: Reply, model: str, *, must_be_whole: bool) -> Failure | None:
-    """Return why a reply that arrived in full cannot be used, or None if it can.
-
-    Unless it `must_be_whole`, plain text may have been cut off at the limit on tokens.
-    """
+def failure_of(reply: Reply, model: str, *, has_schema: bool) -> Failure | None:
+    """Return why a reply that arrived in full cannot be used, or None if it can."""
     reason, text = reply.stop_reason.lower(), "".join(b["text"] for b in reply.content if b["type"] == "text")
     if reason in _BROKEN_OFF or "error" in reason:
         message = f"{model}: the provider broke off the reply (it stopped for {reply.stop_reason})"
         return Failure(message, "chidori.ProviderError", _data({"status": 0}))
     has_calls = any(block["type"] == "tool_call" for block in reply.content)
-    if problem := _problem(reason, has_calls=has_calls, must_be_whole=must_be_whole):
+    if problem := _problem(reason, has_calls=has_calls, has_schema=has_schema):
         message = f"{model}: the reply stopped for {reply.stop_reason}: {problem}"
         return Failure(message, "chidori.ReplyError", _data({"text": text}))
     return None
@@ -61,13 +58,13 @@ def warning_of(stop_reason: str) -> str:
     return "the model refused to answer" if stop_reason == "refusal" else f"the reply stopped early: {stop_reason}"
 
 
-def _problem(reason: str, *, has_calls: bool, must_be_whole: bool) -> str:
+def _problem(reason: str, *, has_calls: bool, has_schema: bool) -> str:
     if reason in _REFUSED or reason.startswith("content_filter"):
         return "the model refused, or a filter withheld its answer"
     for name, problem in _UNUSABLE.items():
         if reason.endswith(name):  # Gemini prefixes some reasons with the name of a filter.
             return problem
-    if reason == "max_tokens" and (has_calls or must_be_whole):
+    if reason == "max_tokens" and (has_calls or has_schema):
         return "it is incomplete; raise max_tokens"
     if has_calls and reason not in _FINISHED | _PAUSED:
         return "its tool calls may be incomplete, so none was run"

@@ -143,7 +143,7 @@ def test_ls_show_trace_logs_and_stats_agree(box, provider):
     provider.will(says("cut", finish="length"))
     box.agent("""
         async def ask(model):
-            return await chidori.prompt("hi", model=model, max_tokens=5)
+            return await chidori.prompt("hi", model=model)
 
         async def main(input):
             print("printed")

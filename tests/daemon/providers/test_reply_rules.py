@@ -31,7 +31,7 @@ CALL = {"type": "tool_call", "id": "a", "name": "look", "input": {}}
 )
 def test_what_a_stop_reason_makes_of_text_and_of_a_tool_call(reason, of_text, of_call):
     def kind(block):
-        failure = stop_reasons.failure_of(Reply([block], reason), "m", must_be_whole=False)
+        failure = stop_reasons.failure_of(Reply([block], reason), "m", has_schema=False)
         return failure and failure.type.removeprefix("chidori.")
 
     assert (kind(TEXT), kind(CALL)) == (of_text, of_call)

@@ -257,15 +257,9 @@ def _failure(model: Model, error: ProviderError, attempts: int, args: Turn | Nat
     return failure
 
 
-def _must_be_whole(args: Turn | NativeRequest) -> bool:
-    """Only a caller that has set a limit on tokens can expect a text that stops there."""
-    if isinstance(args, NativeRequest):
-        return False
-    return args.given_schema is not None or not (args.max_tokens or token_bounds.has_output_limit(args.options))
-
-
 def _outcome(model: Model, reply: Reply, charge: Charge, args: Turn | NativeRequest) -> Outcome:
-    failure = stop_reasons.failure_of(reply, str(model), must_be_whole=_must_be_whole(args))
+    has_schema = isinstance(args, Turn) and args.given_schema is not None
+    failure = stop_reasons.failure_of(reply, str(model), has_schema=has_schema)
     # A client of the gateway gets an unusable reply as it came, and judges it itself. A retry must still ask again.
     step, soft_failure = None, failure is not None
     if isinstance(args, Turn):

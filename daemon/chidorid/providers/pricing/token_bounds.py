@@ -77,10 +77,6 @@ def estimate_input(body: Json) -> int:
     return text_bytes // _BYTES_PER_TOKEN + 1 + len(images) * _LIKELY_IMAGE_TOKENS
 
 
-def has_output_limit(body: Json) -> bool:
-    return any(_is_count(body.get(name)) for name in _OUTPUT_LIMITS)
-
-
 def _has_unseen_input(body: Json, blocks: list[Json]) -> bool:
     tools = body["tools"] if isinstance(body.get("tools"), list) else []
     return (
