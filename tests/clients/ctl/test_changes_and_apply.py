@@ -189,6 +189,13 @@ def test_only_changes_that_a_person_would_commit_are_shown(project):
     assert tree(project.folder) == expected and not (project.folder / ".git/note").exists()
 
 
+def test_an_environment_that_the_run_made_is_not_applied(project):
+    project.run("mkdir -p .venv/bin; touch .venv/pyvenv.cfg .venv/bin/python; ln -s ../.venv old/.venv; echo > new.txt")
+    expected = tree(project.copy("expected", "echo > new.txt"))
+    assert "left out 3 files of a .venv" in project.box.ctl("apply", project.id).stderr
+    assert tree(project.folder) == expected
+
+
 def test_a_patch_cannot_control_a_terminal(project):
     project.run(r"""printf '\033[2Jhidden\rshown\n' > "$(printf 'a\033[31m')" """)
     ours, theirs = pty.openpty()

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from dataclasses import replace
 from functools import partial
 
 from chidori_common.views import wording
@@ -10,6 +11,20 @@ from chidorictl.workspace.download import Change, Changes
 from chidorictl.workspace.folder import Folder
 from chidorictl.workspace.secrets import ExactContents
 from chidorictl.workspace.transaction import Conflict, Edit
+
+
+def without_environments(changes: Changes) -> Changes:
+    """Leave out every `.venv`. `chidorictl run` examines the nearest one outside the sandbox, and so runs its code."""
+
+    def is_kept(path: str) -> bool:
+        return ".venv" not in path.casefold().split("/")
+
+    return replace(
+        changes,
+        files=[each for each in changes.files if is_kept(each.path)],
+        added_folders=[each for each in changes.added_folders if is_kept(each.path)],
+        removed_folders=list(filter(is_kept, changes.removed_folders)),
+    )
 
 
 def edits_for(changes: Changes, contents: ExactContents, folder: Folder) -> list[Edit]:

@@ -11,7 +11,7 @@ from chidori_proto.v1.common_pb2 import FILE_KIND_LINK, File
 from chidorictl.arguments.options import Json, RunId, text
 from chidorictl.exits import UsageError
 from chidorictl.views.output import say, show, show_content, show_json
-from chidorictl.workspace.applying import edits_for
+from chidorictl.workspace.applying import edits_for, without_environments
 from chidorictl.workspace.commits import NewBranch
 from chidorictl.workspace.download import Change, Changes, changes_of, contents_of
 from chidorictl.workspace.folder import Folder, open_folder
@@ -79,8 +79,9 @@ def apply(
 
 
 def _apply(
-    run_id: str, found: Changes, folder: Folder, transaction: Transaction, branch_name: str | None, *, json: bool
+    run_id: str, made: Changes, folder: Folder, transaction: Transaction, branch_name: str | None, *, json: bool
 ) -> None:
+    found = without_environments(made)
     branch = None if branch_name is None else NewBranch(run_id, folder.path, branch_name)
     with contents_of(run_id, found.versions()) as stored:
         contents = ExactContents(found, stored)
@@ -91,6 +92,8 @@ def _apply(
         with transaction.applying(edits, added_folders, found.removed_folders):
             if branch:
                 branch.create()
+    if left_out := len(made.files) - len(found.files):
+        say(f"left out {wording.count(left_out, 'file')} of a .venv, whose code would run outside the sandbox")
     if edits and contents.variables:
         say(f"filled in secrets from {', '.join(sorted(contents.variables))}")
     already = len(found.files) - len(edits)
