@@ -15,7 +15,7 @@ from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_journal.storage.postgres.members import Folder
 from chidori_journal.storage.postgres.rows import Page
 from chidorid.home import Home
-from chidorid.maintenance import erased_labels, folders, leftovers, replaced
+from chidorid.maintenance import erased_labels, folders, leftovers, log_file, replaced
 from chidorid.schedules import storage as schedules
 
 log = structlog.get_logger(__name__)
@@ -82,7 +82,7 @@ class FolderCleaner:
             leftovers.remove_all(home, store)
         leftovers.remove_output(home.output, store)
         with suppress(FileNotFoundError):  # The daemon may log elsewhere.
-            leftovers.blank_log_lines(home.log, home.log.stat().st_size, is_deleted)
+            log_file.remove_lines(home.log, home.log.stat().st_size, is_deleted)
 
     def _purge(self, store: LmdbStore) -> None:
         failed = replaced.clear(self._home, store.tombstones(), {}, erased_labels.recorded(store))

@@ -1,6 +1,5 @@
 """Removing what deleted runs leave in the daemon's folder, outside the store."""
 
-import os
 import re
 import shutil
 from collections.abc import Callable
@@ -8,9 +7,6 @@ from pathlib import Path
 
 from chidori_journal.storage.store import Store
 from chidorid.home import Home
-
-_SUBJECT_IN_LOG = re.compile(rb'[{ ]"(run|schedule)": "([\w.-]{1,500})"')
-_BLANK_LINE = b'{"event": "a deleted run"}'  # Every line that it replaces is longer, since it has a timestamp.
 
 
 def remove_output(folder: Path, store: Store) -> None:
@@ -27,23 +23,6 @@ def remove_sources(home: Home, store: Store, is_in_use: Callable[[str], bool]) -
     for copy in home.sources.iterdir():
         if re.fullmatch("[0-9a-f]{40}", copy.name) and not store.has_blob(copy.name) and not is_in_use(copy.name):
             shutil.rmtree(copy, ignore_errors=True)
-
-
-def blank_log_lines(path: Path, size: int, is_deleted: Callable[[str, str], bool]) -> None:
-    """Overwrite each line about a deleted run or schedule, in the first `size` bytes of the daemon's log.
-
-    `is_deleted` is given "run" or "schedule", and the id or name.
-
-    Each line keeps its length, so the daemon can go on appending to the file, and a full disk is no obstacle.
-    """
-    with path.open("r+b") as log:
-        offset = 0
-        for line in log:
-            if offset + len(line) > size:
-                return
-            if any(is_deleted(kind.decode(), name.decode()) for kind, name in _SUBJECT_IN_LOG.findall(line)):
-                os.pwrite(log.fileno(), _BLANK_LINE.ljust(len(line) - 1), offset)
-            offset += len(line)
 
 
 def remove_all(home: Home, store: Store) -> None:

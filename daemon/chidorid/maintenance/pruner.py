@@ -25,7 +25,7 @@ from chidori_journal.storage.writer import Writer
 from chidori_proto.v1.admin_pb2 import PruneResponse
 from chidorid.home import Home
 from chidorid.launching.stored_output import TABLE as OUTPUT
-from chidorid.maintenance import leftovers, replaced
+from chidorid.maintenance import leftovers, log_file, replaced
 from chidorid.maintenance.shared_store import SharedStore
 from chidorid.persistence.committer import Committer
 from chidorid.persistence.uploads import Uploads
@@ -243,7 +243,7 @@ class Pruner:
         if late := await asyncio.to_thread(list, rows):
             await self._committer.commit(PutKeys([(OUTPUT, key, None) for key, _ in late]))
 
-    async def _blank_log_lines(self) -> None:
+    async def _remove_log_lines(self) -> None:
         with suppress(OSError):  # The daemon may log elsewhere.
             size = self._home.log.stat().st_size
             unsaved = {run.state.id for run in self._runs.loaded()}  # A new run is logged before it is stored.
@@ -256,12 +256,12 @@ class Pruner:
                     return name not in unsaved and self._store.run_number(name) is None
                 return False
 
-            await asyncio.to_thread(leftovers.blank_log_lines, self._home.log, size, is_deleted)
+            await asyncio.to_thread(log_file.remove_lines, self._home.log, size, is_deleted)
 
     async def _collect_garbage(self) -> None:
         for each in self._copies:
             await each.finish_removals()
-        await self._blank_log_lines()
+        await self._remove_log_lines()
         for folder in (self._home.output, self._home.cached_output):
             await asyncio.to_thread(leftovers.remove_output, folder, self._store)
         collection = self._store.garbage_collection(keep=self._uploads.pending())

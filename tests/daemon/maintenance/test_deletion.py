@@ -1,5 +1,6 @@
 """A deleted run leaves nothing of itself behind, and takes nothing from another run."""
 
+import json
 import secrets
 
 from chidori_client import chidori
@@ -70,3 +71,17 @@ def test_an_upload_outlives_the_deletion_of_another_run_with_the_same_file(attac
     workspace = [{"path": "file", "id": blob_id, "size": len(content)}]
     started = attached.runs.Start(runs_pb2.StartRequest(agent="a", queue=True, input=b"1", workspace=workspace))
     attached.runs.Cancel(runs_pb2.CancelRequest(run_id=started.run.id))
+
+
+def test_the_log_gives_back_the_space_of_deleted_runs_and_goes_on(box):
+    box.agent("async def main(): return 1")
+    stale = '{"run": "gone", "event": "run ended", "level": "info", "timestamp": "2030-01-01T00:00:00Z"}\n'
+    (box.home / "daemon.log").write_text(stale * 1000)
+    for run_id in ("kept", "deleted"):
+        box.ctl("run", "agent.py", "--id", run_id)
+    box.ctl("delete", "deleted")
+    box.ctl("daemon", "stop")
+    lines = [json.loads(line) for line in box.log().splitlines()]
+    assert {line.get("run") for line in lines} == {None, "kept"}
+    assert len(lines) < 100 and "stopping" in [line["event"] for line in lines]
+    assert (box.home / "daemon.log").stat().st_mode & 0o777 == 0o600
