@@ -15,6 +15,8 @@ from chidorid.validation import Bytes, Shape
 Json = dict[str, Any]
 Api = Literal["openai", "openai-responses", "anthropic"]
 
+_LARGEST_COUNT = 2**32  # The sums of such counts still fit in the 64 bits that are stored.
+
 
 class _FromModel(Shape):
     # By API: fields that came with the block and must go back with it, such as encrypted reasoning.
@@ -159,7 +161,7 @@ class Surcharges:
         usage = body.get("usage") or {}
         self.tier |= tier_of(body) | tier_of(usage)
         hour_cache_tokens = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
-        self.hour_cache_tokens = int(hour_cache_tokens or self.hour_cache_tokens)
+        self.hour_cache_tokens = count_of(hour_cache_tokens or self.hour_cache_tokens)
         counted = (usage.get("server_tool_use") or {}).get("web_search_requests")
         counted = counted or ((body.get("tool_usage") or {}).get("web_search") or {}).get("num_requests")
         searches = counted or sum(
@@ -167,7 +169,13 @@ class Surcharges:
             for item in body.get("output") or ()
             if isinstance(item, dict)
         )
-        self.web_searches = int(searches or self.web_searches)
+        self.web_searches = count_of(searches or self.web_searches)
+
+
+def count_of(reported: Any) -> int:
+    """Read a count in a reply's usage. One that cannot be true is taken as 0, which means that nothing was counted."""
+    count = int(reported or 0)
+    return count if 0 <= count <= _LARGEST_COUNT else 0
 
 
 def tier_of(fields: Json) -> dict[str, str]:

@@ -74,7 +74,7 @@ class HttpProvider:
         """Translate a request into the provider's format, and send it."""
         wire = self._wire_for(model, request)
         wire.check(request)
-        on_delta = on_delta if request.stream else _ignore_delta
+        on_delta = partial(_pass_on_text, on_delta) if request.stream else _ignore_delta
         await self._guarded(partial(self._ask, wire, model, request, reply, on_delta), reply, request.timeout_s)
 
     async def pass_on(self, request: NativeRequest, body: bytes, reply: Reply, on_delta: OnDelta) -> None:
@@ -186,7 +186,8 @@ class HttpProvider:
         while True:
             async with post(content=orjson.dumps(body)) as response:
                 if response.is_success:
-                    return await _read(wire, response, reply, on_delta)
+                    await _read(wire, response, reply, on_delta)
+                    return _require_texts(reply)
                 error = errors.of_status(response.status_code, response.headers, await response.aread())
             fallback = fallbacks.after_refusal(body, error, request.options)
             if fallback is None:
@@ -222,6 +223,19 @@ async def _read(wire: WireFormat, response: httpx2.Response, reply: Reply, on_de
                 raise errors.in_error_event(data)
             reader.read(data)
     reader.close()
+
+
+def _require_texts(reply: Reply) -> None:
+    """The formats copy these fields as they come, and all that reads a reply takes them for text."""
+    named = (block[field] for block in reply.content for field in ("text", "id", "name") if field in block)
+    if not all(isinstance(each, str) for each in (reply.stop_reason, *named)):
+        raise TypeError
+
+
+def _pass_on_text(on_delta: OnDelta, kind: str, text: object, /) -> None:
+    if not isinstance(text, str):
+        raise TypeError
+    on_delta(kind, text)
 
 
 def _ignore_delta(kind: str, text: str, /) -> None:

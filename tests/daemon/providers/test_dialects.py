@@ -193,6 +193,22 @@ def test_a_stream_that_ends_with_no_stop_reason_runs_no_tool(run, provider, mode
     assert len(provider.requests) == 1
 
 
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "input_json_delta", "partial_json": 1}},
+        {"type": "message_delta", "delta": {"stop_reason": 1}},
+    ],
+)
+def test_a_stream_with_a_number_in_place_of_a_text_fails_the_call(run, provider, event):
+    async def stream():
+        return [delta async for delta in chidori.stream("Hi", model=CLAUDE)]
+
+    provider.will(streams(MESSAGE_START, TOOL_USE_START, event, {"type": "message_stop"}))
+    with pytest.raises(ProviderError, match="unknown format"):
+        run(stream)
+
+
 def test_a_stream_that_ends_with_no_stop_reason_is_retried_if_empty_and_else_gives_its_text(run, provider):
     provider.will(streams(chunk(role="assistant"), "[DONE]"), streams(chunk(content="Hi"), "[DONE]"))
     reply = run(chidori.respond, "Hi", model="openai:m")
@@ -276,6 +292,11 @@ def test_the_tokens_of_a_compaction_are_counted(attached, provider, is_through_g
 
     attached.run(main)
     assert Usage(**attached.records()[0]["token_usage"]) == Usage(10_000, 100, cache_read_tokens=5)
+
+
+def test_a_count_that_cannot_be_true_is_left_out(run, provider):
+    provider.will(says("Hi", usage={"prompt_tokens": 2**64 - 1, "completion_tokens": -5}))
+    assert run(chidori.respond, "Hi", model="gemini:m").usage == Usage(0, 0)
 
 
 def test_reasoning_that_only_the_total_counts_is_output(run, provider):

@@ -20,6 +20,7 @@ from chidorid.providers.messages import (
     Text,
     ToolCall,
     ToolResult,
+    count_of,
 )
 
 _API_VERSION = "2026-10-21"
@@ -38,7 +39,7 @@ def usage_of(usage: Json) -> Usage:
     """Read the tokens that a reply is billed for. The API lists those of a compaction apart from the reply's own."""
     parts = [usage, *(each for each in usage.get("iterations") or () if each.get("type") == "compaction")]
     names = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-    return Usage(*(sum(int(part.get(name) or 0) for part in parts) for name in names))
+    return Usage(*(sum(count_of(part.get(name)) for part in parts) for name in names))
 
 
 class AnthropicFormat:
@@ -95,7 +96,7 @@ class AnthropicFormat:
     def read(self, body: Json, reply: Reply) -> None:
         if body.get("error"):
             raise errors.in_reply(body["error"])
-        reply.model = body.get("model") or ""
+        reply.model = str(body.get("model") or "")
         _read_usage(body.get("usage") or {}, reply)
         reply.content = [_block_in(block) for block in body["content"]]
         reply.stop_reason = body.get("stop_reason") or "end_turn"
@@ -119,7 +120,7 @@ class _StreamReader:
         event = orjson.loads(data)
         match event.get("type", "error"):
             case "message_start":
-                self._reply.model = event["message"].get("model") or ""
+                self._reply.model = str(event["message"].get("model") or "")
                 self._count(event["message"].get("usage"))
             case "content_block_start":
                 self._blocks[event["index"]] = event["content_block"]

@@ -25,6 +25,7 @@ from chidorid.providers.messages import (
     Text,
     ToolCall,
     ToolResult,
+    count_of,
 )
 
 _API: Api = "openai"
@@ -52,13 +53,13 @@ def bearer(key: str) -> dict[str, str]:
 
 def usage_of(usage: Json) -> Usage:
     """Read the usage of either of OpenAI's APIs, whose input count includes the cached tokens."""
-    inputs = int(usage.get("input_tokens") or usage.get("prompt_tokens") or 0)
-    outputs = int(usage.get("output_tokens") or usage.get("completion_tokens") or 0)
+    inputs = count_of(usage.get("input_tokens") or usage.get("prompt_tokens"))
+    outputs = count_of(usage.get("output_tokens") or usage.get("completion_tokens"))
     # Gemini bills reasoning as output, but counts it only in the total.
     if inputs:  # Some servers give only a total for embeddings.
-        outputs = max(outputs, int(usage.get("total_tokens") or 0) - inputs)
+        outputs = max(outputs, count_of(usage.get("total_tokens")) - inputs)
     details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details") or {}
-    read, written = int(details.get("cached_tokens") or 0), int(details.get("cache_write_tokens") or 0)
+    read, written = count_of(details.get("cached_tokens")), count_of(details.get("cache_write_tokens"))
     return Usage(max(0, inputs - read - written), outputs, written, read)
 
 
@@ -279,7 +280,7 @@ def _extra_content_in(extra_content: Any) -> Json:
 
 
 def _read_envelope(body: Json, reply: Reply) -> None:
-    reply.model = body.get("model") or reply.model
+    reply.model = str(body.get("model") or reply.model)
     reply.surcharges.read(body)
     if body.get("usage"):
         reply.usage = usage_of(body["usage"])

@@ -169,7 +169,7 @@ def _translated(options: Json) -> Json:
 
 
 def _read_response(response: Json, reply: Reply) -> None:
-    reply.model = response.get("model") or ""
+    reply.model = str(response.get("model") or "")
     reply.surcharges.read(response)
     if response.get("usage"):
         reply.usage = usage_of(response["usage"])
