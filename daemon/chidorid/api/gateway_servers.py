@@ -8,6 +8,7 @@ from aiohttp import web
 from chidorid.api.gateway.requests import Gateway
 from chidorid.api.proxy.connections import ProxyConnections
 from chidorid.api.proxy.requests import ProxyRequests
+from chidorid.api.server_options import SERVER_OPTIONS
 from chidorid.commands.requests import RunningCommands
 from chidorid.providers.registry import Providers
 from chidorid.runs.gating.throttle import Throttle
@@ -30,7 +31,7 @@ class GatewayServers:
         port: int,
     ) -> None:
         gateway = Gateway(sessions, settings)
-        self._gateway = web.Server(gateway.handle, access_log=None, handler_cancellation=True, auto_decompress=False)
+        self._gateway = web.Server(gateway.handle, **SERVER_OPTIONS)
         self._requests = ProxyRequests(sessions, commands, throttle, gateway, providers, settings, port)
         self._proxy = ProxyConnections(self._requests, authority)
 

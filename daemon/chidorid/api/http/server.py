@@ -1,14 +1,12 @@
 """The HTTP server: the way from a request to its handler."""
 
 import asyncio
-import logging
 import socket
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from chidorid.api.http import console
@@ -19,6 +17,7 @@ from chidorid.api.http.errors import HttpError
 from chidorid.api.http.origins import Origins
 from chidorid.api.http.routing import Route, json_response, routes_of
 from chidorid.api.http_switch import Endpoint
+from chidorid.api.server_options import SERVER_OPTIONS
 from chidorid.operations.access import Principal
 
 _ANONYMOUS_BODY = BodyLimit(4096, "that is the limit for a request with no token")
@@ -26,16 +25,9 @@ _BROWSER_BODY = BodyLimit(64 * 1024, "that is the limit for a browser's token")
 _MAX_LINE_BYTES = 32 * 1024  # The id of an event grows with the number of a run's unfinished children.
 _LAST_RESPONSES_S = 0.2  # Streams never end by themselves, and their readers reconnect, so a stop does not wait long.
 
-# aiohttp would log a malformed request with its text, which can hold a token.
-_LOG = logging.getLogger(__name__)
-_LOG.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
-
 # A standby's server has these too.
 PROTOCOL_OPTIONS: dict[str, Any] = {
-    "access_log": None,
-    "logger": _LOG,
-    "handler_cancellation": True,
-    "auto_decompress": False,
+    **SERVER_OPTIONS,
     "max_line_size": _MAX_LINE_BYTES,
     "max_field_size": _MAX_LINE_BYTES,
     "max_headers": 64,

@@ -18,6 +18,7 @@ from aiohttp import web
 from chidori_journal.errors import ChidoriError
 from chidorid.api.proxy import tunnels
 from chidorid.api.proxy.requests import Channel, ProxyRequests, token_in
+from chidorid.api.server_options import SERVER_OPTIONS
 from chidorid.api.sockets import peek
 from chidorid.runs.requesters import Requester
 from chidorid.sandbox.network import LOOKUP
@@ -120,14 +121,7 @@ class ProxyConnections:
     def _http_server(self, channel: Channel | None) -> web.Server:
         handler = partial(self._requests.handle, channel)
         limit = 64 * 1024
-        return web.Server(
-            handler,
-            handler_cancellation=True,
-            access_log=None,
-            auto_decompress=False,
-            max_line_size=limit,
-            max_field_size=limit,
-        )
+        return web.Server(handler, max_line_size=limit, max_field_size=limit, **SERVER_OPTIONS)
 
 
 def refusal(host: str, port: int, why: str) -> str:
