@@ -409,6 +409,8 @@ class Config(Shape):
             return self.beside(name).read_bytes()
         except OSError as error:
             raise Invalid(f"{setting}: cannot read {self.beside(name)}: {error.strerror}") from None
+        except ValueError:
+            raise Invalid(f"{setting}: a path cannot have a NUL character") from None
 
 
 def load_config(path: Path) -> Config:
@@ -420,7 +422,7 @@ def load_config(path: Path) -> Config:
         raise Invalid(f"cannot read the config {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise Invalid(f"{path} is not UTF-8; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:  # A huge number or a deep list gives no `TOMLDecodeError`.
         found = re.search(r"at line (\d+)", str(error))
         line = found[1] if found else len(text.rstrip().split("\n"))
         raise Invalid(f"{path}:{line}: {error}; see docs/configuration.md") from None

@@ -56,7 +56,7 @@ def _settings_in(path: Path) -> Any:
         return tomllib.loads(text).get("tool", {}).get("chidori") if "tool.chidori" in text else None
     except OSError:
         return None
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+    except (ValueError, RecursionError) as error:
         raise BadSource(f"{path} is not TOML in UTF-8: {error}") from None
 
 

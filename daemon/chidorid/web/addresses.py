@@ -34,7 +34,7 @@ def parse(text: str) -> "URL":
     try:
         url = URL(text)
         is_valid = url.scheme in ("http", "https") and url.raw_host and url.port and url.host
-    except ValueError:
+    except (ValueError, IndexError):  # yarl raises the second for some misplaced brackets.
         is_valid = False
     if not is_valid:
         raise ValueError("it must be a valid URL that starts with http:// or https://")

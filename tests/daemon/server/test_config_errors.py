@@ -45,6 +45,9 @@ concurrency = 0
         ("[providers.opnai]\nmax_concurrent = 2", 1, "'opnai' is not built in; these are: "),
         ("[notify]\nurl = 'https://a.test'", 1, "write [[notify]] with two brackets"),
         ("[queues]\nconcurrency = 1", 2, "queues.concurrency: Input should be a valid dictionary;"),
+        ('[policy]\nceiling = "a\\u0000"', 2, "cannot have a NUL"),
+        pytest.param("a = " + "[" * 2000, 1, "recursion", id="a deep list"),
+        pytest.param("a = " + "9" * 5000, 1, "digits", id="a huge number"),
         ("[policy]\nceiling = 'missing.toml'", 2, "cannot read"),
     ],
 )
