@@ -1,11 +1,16 @@
 """What a run's processes print. It goes to files, not pipes, so that an agent outlives a crash of the daemon."""
 
+import errno
 import re
 import shutil
+import tempfile
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from chidori_journal.storage.disk import allocate
+
+_NEARLY_FULL_BYTES = 512 * 1024  # The end of a process frees a little, and so does a step of the reserve.
 _TAIL_BYTES = 2000
 _LAST_PRINTED_BYTES = 2**20
 
@@ -74,6 +79,15 @@ class Output:
                 file.seek(max(0, file.seek(0, 2) - _LAST_PRINTED_BYTES))
                 ends.append(file.read(_LAST_PRINTED_BYTES))
         return b"\n".join(ends)
+
+    def is_disk_full(self) -> bool:
+        """Whether a write may just have failed for lack of space. The figure for free space knows nothing of quotas."""
+        try:
+            with tempfile.TemporaryFile(dir=self.log.parent) as probe:
+                allocate(probe.fileno(), 0, _NEARLY_FULL_BYTES)
+        except OSError as error:
+            return error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return False
 
     def delete(self) -> None:
         for path in (self.log, self.out, self._merged):

@@ -6,7 +6,7 @@ import pytest
 
 from chidori_proto.v1.runs_pb2 import ListRequest
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
-from support.box import kill, kill_tree, until
+from support.box import is_alive, kill, kill_tree, until
 from support.disk import SmallDisk
 from support.live_files import files_under
 
@@ -146,3 +146,22 @@ def test_start_delete_and_prune_work_on_a_full_disk_and_make_room_for_a_waiting_
     assert "prune" in box.ctl("compact", code=1).stderr
     assert box.json("prune", "--older-than", "0s")["deleted"] == ["old"]
     assert box.json("wait", "r")["output"] == 1_000_000 and box.json("fsck")["ok"]
+
+
+@pytest.mark.needs("unshare")
+def test_what_a_program_could_not_print_on_a_full_disk_is_not_left_out_of_its_result(box, disk):
+    script = (
+        f"touch {box.project}/at-print; until [ -e {box.project}/open-print ]; do sleep 0.05; done; echo all; exit 0"
+    )
+    box.ctl("exec", "--id", "r", "--detach", "--", "sh", "-c", script)
+    box.reach("print")
+    pid = box.agent_pid()
+    disk.fill()
+    box.open("print")
+    until(lambda: not is_alive(pid))
+    # The daemon has seen the exit once it has stored that, or has failed to.
+    until(lambda: box.json("daemon", "status")["store_error"] or box.json("show", "r")["status"] != "running")
+    disk.free()
+    until(lambda: not box.json("daemon", "status")["store_error"])
+    box.ctl("wait", "r", code=4)  # With no sandbox, a program that has crashed waits for a person.
+    assert box.json("resume", "r")["output"] == "all\n"
