@@ -1,6 +1,7 @@
 """Inputs that are nearly right, since those get furthest. No text here names a host, a program or a real path."""
 
 import copy
+import json
 import os
 
 from google.protobuf.descriptor import FieldDescriptor
@@ -29,6 +30,26 @@ TEXTS = [
     ":",
     "x" * 600,
 ]
+# Python takes some of these for digits or spaces, and `int` refuses a number of this length.
+_ODD_TEXTS = [
+    "²",
+    "٣",
+    "\u2028",
+    "İ",
+    "\r\n",
+    "\t",
+    "\\",
+    '"',
+    "%",
+    "/",
+    "-1",
+    "0",
+    "1e999",
+    "nan",
+    "9" * 30,
+    "9" * 5000,
+]
+_LONG = 100_000
 INTEGERS = [0, 1, 2, 3, 10_001, 2**31 - 1, 2**32 - 1, 2**53, 2**63 - 1, 2**64 - 1, -1, -(2**63)]
 FLOATS = [0.0, 0.001, -1.5, 1e18, 1e308, 5e-324, float("inf"), float("nan")]
 DOCUMENTS = [b"", b"null", b"1", b'"a"', b"{}", b"[]", b'{"a":', b"\xff", b"NaN", b"[" * 2000, b'{"$bytes": "!"}']
@@ -82,6 +103,46 @@ def mutated_bytes(random, data, pieces=()):
     noise = random.randbytes(len(data[start:stop]))
     middle = random.choice([b"", noise, data[start:stop] * 2, *random.sample(pieces, min(3, len(pieces)))])
     return data[:start] + middle + data[stop:]
+
+
+def mutated_text(random, text, pieces=()):
+    """Return the text with a few changes. Now and then a part is repeated until a slow pattern would show."""
+    for _ in range(random.randint(1, 3)):
+        start = random.randint(0, len(text))
+        stop = start + random.choice([0, 0, 1, 1, 2, 5])
+        middle = random.choice(["", random.choice(TEXTS), random.choice(_ODD_TEXTS), random.choice(pieces or TEXTS)])
+        if random.random() < 0.004:
+            part = text[start:stop] or middle or " "
+            middle = part * (_LONG // len(part))
+        text = text[:start] + middle + text[stop:]
+    return text
+
+
+def mutated_document(random, value, pieces=()):
+    """Return a JSON value with a few changes, either to its structure or inside one of its strings."""
+    for _ in range(random.choice([1, 1, 2, 3])):
+        root = [copy.deepcopy(value)]
+        strings = [(holder, key) for holder, key in _places(root) if isinstance(holder[key], str)]
+        if strings and random.random() < 0.4:
+            holder, key = random.choice(strings)
+            holder[key] = mutated_text(random, holder[key], pieces)
+            value = root[0]
+        else:
+            value = mutated_value(random, value)
+    return value
+
+
+def toml(document):
+    tables = document.items() if isinstance(document, dict) else [("rule", document)]
+    return "\n".join(f"{_toml_value(key)} = {_toml_value(item)}" for key, item in tables).encode()
+
+
+def _toml_value(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml_value(key)} = {_toml_value(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml_value, value))}]"
+    return "1979-05-27" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def fill(random, message, likely):

@@ -20,7 +20,7 @@ from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from chidorictl import archives
 from chidorid.policy import parsing
 from chidorid.policy.rules import Policy, Subject, Url
-from fuzz.mutations import SCALE, SEED, mutated_bytes, mutated_value
+from fuzz.mutations import SCALE, SEED, mutated_bytes, mutated_value, toml
 from support.original import original_run, pack
 
 pytestmark = pytest.mark.slow
@@ -42,21 +42,11 @@ POLICY = {
 }
 
 
-def toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(key)} = {toml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(toml, value))}]"
-    return "1979-05-27" if value is None else json.dumps(value, ensure_ascii=False)
-
-
 def test_a_policy_is_refused_with_a_line_or_can_decide_any_call():
     random, outcomes = Random(SEED), Counter()
     args = {"cents": 7, "path": "a/b.md", "to": {"country": "NO"}, "method": "GET"}
     for _ in range(3000 * SCALE):
-        document = mutated_value(random, POLICY)
-        tables = document.items() if isinstance(document, dict) else [("rule", document)]
-        content = "\n".join(f"{json.dumps(key)} = {toml(item)}" for key, item in tables).encode()
+        content = toml(mutated_value(random, POLICY))
         if random.random() < 0.3:
             content = mutated_bytes(random, content, [b"\n[[rule]]\n", b"\n[rule.args]\n", b"nan", b'"""', b"[" * 2000])
         try:
