@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Some images set this. Each of pytest's workers would then compile every test and every plugin again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo setup test-quick test test-slow test-postgres test-fallback test-packaging test-agents test-console test-real-model lint check-generated bench bench-postgres chaos fuzz release-data stubs console dist
+.PHONY: demo setup test-quick test test-slow test-postgres test-fallback test-packaging test-agents test-console test-real-model lint check-generated bench bench-postgres chaos soak fuzz release-data stubs console dist
 
 demo: .venv/.runtime
 	@$(BIN)/python examples/demo.py
@@ -88,7 +88,11 @@ bench-postgres: .venv/.dev
 	missed=0; for each in on_postgres failover; do PYTHONPATH=tests $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
 
 chaos: .venv/.dev
-	PYTHONPATH=tests $(BIN)/python -m chaos --faults $(or $(FAULTS),1000) --seed $(or $(SEED),1) --store $(or $(STORE),lmdb)
+	PYTHONPATH=tests $(BIN)/python -m chaos --faults $(or $(FAULTS),1000) --batch $(or $(BATCH),500) \
+		--seed $(or $(SEED),1) --store $(or $(STORE),lmdb)
+
+soak: .venv/.dev
+	PYTHONPATH=tests $(BIN)/python -m soak --minutes $(or $(MINUTES),30)
 
 fuzz: .venv/.dev
 	FUZZ_SCALE=$(or $(SCALE),20) FUZZ_SEED=$(or $(SEED),1) $(BIN)/pytest -q --timeout 0 tests/fuzz tests/daemon/api/http/test_schema.py
