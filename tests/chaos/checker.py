@@ -12,7 +12,10 @@ REPEATED = "an unsafe effect was repeated"
 ZOMBIE = "a second writer"
 INEXACT = "replay was not exact"
 UNENFORCED = "a forbidden call ran"
-OVER_LIMIT = "a queue's limit did not hold"
+OVER_LIMIT = "the limit of a queue or a provider did not hold"
+MISCOUNTED = "a crash changed the count of attempts"
+BAD_STREAM = "an event stream had a gap or a repeat"
+MISJUDGED = "a drill or a backtest gave the wrong verdict"
 UNTRUE = "the status was not true"
 STUCK = "a run is stuck"
 UNSOUND = "the daemon or its store is unsound"
@@ -35,6 +38,7 @@ class _Call:
     seen_at: int = 0
     value: object = None
     is_approved: bool = False
+    attempted_at: dict = field(default_factory=dict)  # by the number of the attempt, when it was first made
 
 
 class Checker:
@@ -106,12 +110,7 @@ class Checker:
 
     def _saw(self, run, by, call, value):
         self._served(run, by)
-        known = self._calls[run][call]
-        if not known.seen_at:
-            known.seen_at, known.value = self._at, value
-            self._check_first_sight(run, call, known)
-        elif value != known.value:
-            self.broke(LOST, run, f"{call} gave {known.value!r}, and later {value!r}")
+        self._passed_on(run, call, value)
         if "." not in call:  # A name with a dot is a nested call, which replay skips once its step has ended.
             order, place = self._order[run], self._place[by]
             self._place[by] += 1
@@ -152,6 +151,62 @@ class Checker:
         seen = {call: self._calls[run][call].value for call in self._order[run]}
         if list(output.items()) != list(seen.items()):
             self.broke(LOST, run, f"its output is {output}, but it saw {seen}")
+
+    def _attempted(self, run, by, call, attempt):
+        known = self._calls[run][call].attempted_at
+        if attempt > 1 and attempt - 1 not in known:
+            self.broke(MISCOUNTED, run, f"{call} made attempt {attempt}, and not the one before")
+        if known.get(attempt + 1, self._at) < self._began_at[by]:
+            self.broke(MISCOUNTED, run, f"{call} went back to attempt {attempt}")
+        known.setdefault(attempt, self._at)
+
+    def _admitted(self, run, others):
+        if others:
+            self.broke(OVER_LIMIT, run, f"its request went to the model while {others} more were open")
+
+    def _followed(self, run, streamed, stored, joins):
+        self.counts["rejoins"] += joins - 1
+        if missed := [[seq, state] for seq, state in stored if dict(streamed).get(seq) != state]:
+            self.broke(BAD_STREAM, run, f"it did not end with {missed}: {streamed}")
+        ends = Counter(seq for seq, state in streamed if state == "completed")
+        if repeated := [seq for seq, count in ends.items() if count > 1]:
+            self.broke(BAD_STREAM, run, f"the calls {repeated} completed more than once: {streamed}")
+
+    def _planned(self, run, calls):
+        self._order[run] = list(calls)
+        for call, kind in calls.items():
+            self._calls[run][call].kind = kind
+
+    def _passed_on(self, run, call, value):
+        known = self._calls[run][call]
+        if not known.seen_at:
+            known.seen_at, known.value = self._at, value
+            self._check_first_sight(run, call, known)
+        elif value != known.value:
+            self.broke(LOST, run, f"{call} gave {known.value!r}, and later {value!r}")
+
+    def _printed(self, run, text, error):
+        """A program prints its file, which must have one line for each of its calls."""
+        lines = [line.partition(" ") for line in text.splitlines()]
+        if error or [call for call, _, _ in lines] != self._order[run]:
+            self.broke(INEXACT, run, f"it printed {text!r}: {error}")
+            return
+        for call, _, value in lines:
+            self._passed_on(run, call, value)
+
+    def _refused(self, run, command, said):
+        if "Traceback" in said:
+            self.broke(UNSOUND, run, f"chidorictl {command} crashed: {said}")
+
+    def _drilled(self, run, faults):
+        if faults:
+            self.broke(MISJUDGED, run, f"its drill found {faults}")
+
+    def _backtested(self, run, case):
+        """The new code makes the same calls, and then one more."""
+        is_right = case["verdict"] == "changed" and case["first_change"]["kind"] == "new_call"
+        if not is_right and GAVE_UP not in case["reason"]:
+            self.broke(MISJUDGED, run, f"its backtest gave {case}")
 
     def _approving(self, run, call):
         self._calls[run][call].is_approved = True

@@ -44,11 +44,11 @@ _LAST_DATA_RECEIVED = struct.Struct("52xI")  # `tcpi_last_data_recv` in Linux's 
 class Cluster(Machine):
     """Each daemon has a host name, a link to the database and a key for the provider of its own."""
 
-    daemon_modules = ("chidorid.server.standby",)
+    daemon_modules = (*Machine.daemon_modules, "chidorid.server.standby")
     poll_s = 0.3  # Its faults last longer, and polling would be most of what they cost.
     lateness_s = 30  # A standby holds a request for as long as no daemon is active.
 
-    def __init__(self, root, *, megabytes, daemon_argv):
+    def __init__(self, root, *, megabytes, daemon_argv, is_wide):
         self.postgres = Postgres()
         self._database = self.postgres.new_database()
         with closing(Connection(Address(self.postgres.url(self._database)))) as connection:
@@ -57,7 +57,7 @@ class Cluster(Machine):
         self.links = {}  # by host
         self._requests = []  # the host that sent each request to the provider, and when it arrived
         self.refused = set()  # the prompts that have had their one failure
-        super().__init__(root, megabytes=megabytes, daemon_argv=daemon_argv, names=("a", "b", "c"))
+        super().__init__(root, megabytes=megabytes, daemon_argv=daemon_argv, is_wide=is_wide, names=("a", "b", "c"))
 
     @property
     def standbys(self):

@@ -7,6 +7,12 @@
 | `did` | a step or tool, the site, the person | An effect, with the value that it gave. |
 | `approving`, `acked` | the person | Before an approval; after the daemon has answered any request. |
 | `replied`, `upgraded`, `leaving` | the person | A conversation's reply, its upgrade, and just before its end. |
+| `attempted` | a tool | The number of an attempt under a retry policy. |
+| `admitted` | the site | A request to the model with a limit, and how many others were open. |
+| `planned`, `printed` | the developer | The calls that a program will make, and its output. |
+| `passed_on` | the site | A program has shown, in its next request, what a call gave it. |
+| `drilled`, `backtested`, `refused` | the developer | A command's result, or why it gave none. |
+| `followed` | the browser | The calls in a run's event stream, and those that the run has. |
 | `found` | the person | A run's status and waits. |
 | `damaged` | the person | The daemon has said that stored data is lost. |
 | `reading`, `finished` | the person | Before and after it reads the records of a run that has ended. |

@@ -46,6 +46,16 @@ def kill_agent(round, victim):
     yield
 
 
+def kill_program(round, victim):
+    """Kill the sandbox of a program under `exec`, or of a backtest's case, as soon as there is one."""
+    for _ in lasting(3):
+        if pids := round.machine.programs():
+            send(pids[0], signal.SIGKILL)
+            round.checker.counts["programs killed"] += 1
+            return
+        yield
+
+
 def freeze_agent(round, victim):
     send(victim, signal.SIGSTOP)
     yield from _until_replaced(round, victim)
@@ -120,6 +130,7 @@ def fill_disk(round, victim):
         yield from lasting(_TIMEOUT_S, job.done)
         if not job.done():
             round.checker.broke(FULL, "daemon", "a prune or a delete hangs")
+    machine.disk_freed_at_ms = time.time() * 1000
     machine.active.disk.free()
 
 
@@ -165,4 +176,5 @@ WEIGHTS = {
     cut_off_mirror: 3,
     compact: 3,
 }
-OF_ONE_AGENT = (kill_agent, freeze_agent, drop_connection, cut_off_agent)
+WIDE_WEIGHTS = {kill_program: 6}
+OF_ONE_AGENT = (kill_agent, kill_program, freeze_agent, drop_connection, cut_off_agent)

@@ -134,7 +134,7 @@ class Maintenance:
 
     def _remove(self, name, request, random, cancels):
         said = self._stream(name, self._admin.Prune, request, random, cancels) or ()
-        deleted = [run_id for progress in said for run_id in progress.deleted]
+        deleted = [run_id for progress in said for run_id in progress.deleted if not run_id.startswith("backtest")]
         self._checker.counts["deleted"] += len(deleted)
         for run_id in self._archive.deleted(deleted):
             self._checker.broke(LOST, run_id, f"a {name} took it, and was not asked to")

@@ -17,6 +17,7 @@ import grpc
 
 from chaos import archive
 from chaos.agents.documents import fingerprint
+from chaos.browser import Browser
 from chaos.checker import GAVE_UP
 from chaos.event_log import EventLog
 from chaos.machine import AGENTS
@@ -48,9 +49,10 @@ class Person(threading.Thread):
         self.archive = archive.Archive()
         self._machine, self._random = machine, random
         self._events = EventLog(machine.events.path)
-        self._channel = machine.channel()
-        self.runs, self.admin = RunsStub(self._channel), AdminStub(self._channel)
-        self._timetable, self._numbers = Timetable(self._channel), count()
+        self.channel = machine.channel()
+        self.runs, self.admin = RunsStub(self.channel), AdminStub(self.channel)
+        self.browser = Browser(machine, self.admin)
+        self._timetable, self._numbers = Timetable(self.channel), count()
         self._accepted = set()
         self._found = {}
         self._stopping = threading.Event()
@@ -66,10 +68,13 @@ class Person(threading.Thread):
 
     def stop(self):
         self._stopping.set()
-        self._channel.close()
+        self.channel.close()
         if self.is_alive():
             self.join()
         self._events.close()
+
+    def retry(self, run_id):
+        self._ask("resume", self.runs.Resume, pb.ResumeRequest(run_id=run_id, retry_failed=True))
 
     def _round(self):
         is_starting = self.is_starting_runs
@@ -77,15 +82,15 @@ class Person(threading.Thread):
             self._plan(next(self._numbers))
         while is_starting and self._count_active("c") < _CONVERSATIONS_AT_ONCE:
             self._plan_conversation(f"c{len(self.active) + len(self.ends)}")
-        self._try(self._follow_schedule)
+        self.attempt(self._follow_schedule)
         for run_id in list(self.active):
-            self._try(self._send_next_request, run_id)
-        waiting = self._try(self._waiting)
+            self.attempt(self._send_next_request, run_id)
+        waiting = self.attempt(self._waiting)
         for run in waiting or ():
-            self._try(self._note, run)
+            self.attempt(self._note, run)
             for wait in (wait for wait in run.waits if wait.run_id == run.id):
-                self._try(self._respond_to, wait)
-        self.is_done = not is_starting and not self.active and waiting == [] and self._try(self._leases) == []
+                self.attempt(self._respond_to, wait)
+        self.is_done = not is_starting and not self.active and waiting == [] and self.attempt(self._leases) == []
 
     def _count_active(self, prefix):
         return sum(run_id.startswith(prefix) for run_id in self.active)
@@ -98,12 +103,13 @@ class Person(threading.Thread):
 
     def _plan_conversation(self, run_id):
         key, ends_by_cancel = self._random.choice("ab"), self._random.random() < 0.5
-        conversation = Conversation(self._channel, self._events, run_id, key, ends_by_cancel)
+        conversation = Conversation(self.channel, self._events, run_id, key, ends_by_cancel)
         start = partial(self._ask, "start", self.runs.Start, conversation.start, run_id)
         self.active[run_id] = deque([start, *conversation.requests()])
         self.planned_at_ms[run_id] = time.time() * 1000
 
-    def _try(self, action, *args):
+    def attempt(self, action, *args):
+        """Return the action's result, or None if it should be tried again."""
         try:
             return action(*args)
         except NotYet:
@@ -136,6 +142,8 @@ class Person(threading.Thread):
             "write",
             *{1: ["branches"], 2: ["actor"]}.get(number % 10, []),
         ]
+        if machine.is_wide:  # A cancel frees a request's place in a limit before the site can see that it is closed.
+            parts += ["retry"] if number % 10 == 5 else ["retry", "limited"]
         self._random.shuffle(parts)
         # Runs that overlap share a document, which falls out of use and comes back later.
         start = self._job(run_id, parts, document=number // 3 % _DOCUMENTS)
@@ -147,11 +155,14 @@ class Person(threading.Thread):
         else:
             start.agent, start.queue = "job", True
         requests = [partial(self._ask, "start", self.runs.Start, start, run_id)]
+        if machine.is_wide and number % 10 not in (1, 2):  # A branch that has paused may go on after the stream's end.
+            requests.append(partial(self.browser.show, run_id))
+        send_signal = self.browser.signal if machine.is_wide and number % 2 else self.runs.Signal
         for index in range(2):
             signal = pb.SignalRequest(
                 run_id=run_id, name="update", payload=f'"{run_id} {index}"'.encode(), key=str(index)
             )
-            requests += [None] * self._random.randrange(8) + [partial(self._ask, "signal", self.runs.Signal, signal)]
+            requests += [None] * self._random.randrange(8) + [partial(self._ask, "signal", send_signal, signal)]
         if number % 10 == 5:
             cancel = pb.CancelRequest(run_id=run_id, force=True)
             requests += [None] * self._random.randrange(8) + [partial(self._ask, "cancel", self.runs.Cancel, cancel)]
@@ -189,13 +200,13 @@ class Person(threading.Thread):
             return True
         run = found.run
         if run.status == pb.STATUS_FAILED and GAVE_UP in run.failure.message:
-            self._ask("resume", self.runs.Resume, pb.ResumeRequest(run_id=run_id, retry_failed=True))
+            self.retry(run_id)
             return False
         if run.status not in (pb.STATUS_COMPLETED, pb.STATUS_FAILED, pb.STATUS_CANCELLED):
             self._note(run)
             return False
         self._events.write("reading", run_id)
-        found, records = archive.read(self._channel, run_id)
+        found, records = archive.read(self.channel, run_id)
         self._events.write(
             "finished",
             run_id,

@@ -1,6 +1,7 @@
 """A round applies faults one after another to runs in flight. At intervals it stops, and every run must then end."""
 
 import json
+import threading
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -11,6 +12,7 @@ import grpc
 from chaos import cluster_faults, faults
 from chaos.checker import BAD_COPY, LOST, STUCK, UNSOUND, Checker
 from chaos.cluster import Cluster
+from chaos.developer import Developer
 from chaos.machine import Machine
 from chaos.maintenance import JOBS, Maintenance
 from chaos.person import Person
@@ -33,15 +35,23 @@ class _Over(Exception):
 class Round:
     """One plan of faults and maintenance jobs, drawn from a seed. The timing is not seeded."""
 
-    def __init__(self, root, *, count, seed, store="lmdb", kinds=None, jobs=JOBS, daemon_argv=(), stop_at=None):
-        """`stop_at` names one of the checker's promises. The round ends as soon as that promise is broken."""
+    def __init__(
+        self, root, *, count, seed, store="lmdb", is_wide=False, kinds=None, jobs=JOBS, daemon_argv=(), stop_at=None
+    ):
+        """`stop_at` names one of the checker's promises. The round ends as soon as that promise is broken.
+
+        A round that `is_wide` adds retries, limits, the HTTP API, programs under `exec`, drills and backtests.
+        """
         self.random, self.checker = Random(seed), Checker()
         self.struck = defaultdict(Counter)  # by kind of fault
         machine, weights = STORES[store]
+        weights = weights | faults.WIDE_WEIGHTS if is_wide else weights
         self._plan, self._jobs = self._draw(kinds or weights, count), self._draw(jobs, count)
-        self.machine = machine(root, megabytes=96 + count // 8, daemon_argv=daemon_argv)
+        self.machine = machine(root, megabytes=96 + count // 8, daemon_argv=daemon_argv, is_wide=is_wide)
         self.person = Person(self.machine, Random(seed))
         self.maintenance = Maintenance(self.machine, self.person, self.checker)
+        self._developer = Developer(self.machine, self.person)
+        self._users = [self.person, *([self.person.browser, self._developer] if is_wide else [])]
         self._stop_at = stop_at
         self._in_force = {}  # each fault, with its kind and its victim
 
@@ -51,7 +61,8 @@ class Round:
             self._wait(lambda: self.machine.is_serving)
             if self._jobs:
                 self.machine.finish(self.machine.spawn("python", "ballast.py"))
-            self.person.start()
+            for user in self._users:
+                user.start()
             for done, kind in enumerate(self._plan, 1):
                 self._strike(kind)
                 if done % _CHECK_EVERY == 0 or done == len(self._plan):
@@ -65,17 +76,21 @@ class Round:
             for fault in self._in_force:
                 fault.close()
             self.maintenance.stop()
-            self.person.stop()
+            for user in reversed(self._users):
+                user.stop()
             self.machine.close()
+            for user in filter(threading.Thread.is_alive, self._users):
+                user.join()
             self.machine.events.close()
         return self.checker.violations
 
     def agents(self):
         """Return the pids of the live agents that are working on a run."""
         passes = self.machine.events.passes
-        for by in [by for by, each in passes.items() if not self.machine.owns(each.pid)]:
+        live = set(filter(self.machine.owns, {each.pid for each in passes.values()}))
+        for by in [by for by, each in passes.items() if each.pid not in live]:
             del passes[by]
-        return sorted({each.pid for each in passes.values()})
+        return sorted(live)
 
     def _draw(self, weights, count):
         """Draw every kind once, and then by weight."""
@@ -108,7 +123,11 @@ class Round:
 
     def _let_runs_end(self):
         self.person.is_starting_runs = self.person.is_done = False
-        self._wait(lambda: self.person.is_done and not self._in_force and self.maintenance.is_idle())
+        self._wait(
+            lambda: (
+                self._developer.is_idle and self.person.is_done and not self._in_force and self.maintenance.is_idle()
+            )
+        )
 
     def _compare_stores(self):
         """Check that the store, its replicas or its mirror, and some of the latest backups hold every ended run."""
@@ -132,7 +151,7 @@ class Round:
         backups.clear()
 
     def _restore(self, name, expected, *source):
-        for run_id, problem in problems_of_copy(expected, *source):
+        for run_id, problem in problems_of_copy(self.machine.commands, expected, *source):
             self.checker.broke(BAD_COPY, run_id, f"in {source[-1]}, it {problem}")
         self.checker.counts.update({f"{name} restored": 1, "runs restored": len(expected.present)})
 
@@ -160,8 +179,9 @@ class Round:
             self._advance(fault)
         self.machine.keep_up()
         self.checker.take(self.machine.events.read())
-        if self.person.error:
-            raise self.person.error
+        for user in self._users:
+            if user.error:
+                raise user.error
         if any(promise == self._stop_at for promise, _ in self.checker.violations):
             raise _Over
 
@@ -170,7 +190,7 @@ class Round:
             del self._in_force[fault]
 
     def _report_stuck(self):
-        for run_id in list(self.person.active) or ["a child, a job or the mirror"]:
+        for run_id in list(self.person.active) or ["a child, a job, a program or the mirror"]:
             shown, _ = self.machine.spawn("chidorictl", "show", run_id, "--json").communicate(timeout=_STUCK_AFTER_S)
             facts = {name: json.loads(shown or "{}").get(name) for name in ("status", "reason", "pid", "waits")}
             self.checker.broke(STUCK, run_id, f"no progress in {_STUCK_AFTER_S} s: {facts}")

@@ -7,6 +7,7 @@ shares with the others only what was read during the imports. This file is also 
 import gc
 import json
 import os
+import runpy
 import selectors
 import signal
 import socket
@@ -64,6 +65,16 @@ class WarmDaemons:
     def close(self):
         self._requests.close()
         self._server.wait()
+
+
+class WarmScripts(WarmDaemons):
+    """The same for Python files. Each gets a session of its own."""
+
+    def __init__(self, prefix, *modules):
+        self._requests, self._server = _start_server("scripts", prefix=prefix, modules=modules)
+
+    def start(self, cwd, env, log, script):
+        return _Fork(self._requests, [script], cwd, env, subprocess.DEVNULL, log, log)
 
 
 def _start_server(program, *fds, prefix=(), modules=()):
@@ -202,8 +213,19 @@ def _be_daemons():
     sys.modules["chidorid.main"].main()
 
 
+def _be_scripts():
+    for module in sys.argv[2:]:
+        import_module(module)
+    sys.argv[:] = _serve()
+    sys.path.insert(0, os.getcwd())
+    os.setsid()
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "chidorid":
         _be_daemons()
+    elif sys.argv[1] == "scripts":
+        _be_scripts()
     else:
         _be_commands(socket.socket(fileno=int(sys.argv[2])))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from documents import document, fingerprint
 
-from chidori_client import RunStopped, Stranded, chidori
+from chidori_client import Retry, RunStopped, Stranded, chidori
 
 # Reach each daemon through its relay, which can drop and stall connections.
 os.environ["CHIDORI_ADDR"] = os.environ["CHIDORI_ADDR"].replace("home/socket/chidorid.sock", "relay.sock")
@@ -86,6 +86,25 @@ class Pass:
 
     async def prompt(self, call):
         await self.call(call, "prompt", lambda: chidori.prompt(f"{self.run} {call}", model="openai:test-model"))
+
+    async def retry(self, call):
+        async def flaky(call):
+            self.note("attempted", call=call, attempt=chidori.attempt)
+            if chidori.attempt < 3:
+                await asyncio.sleep(random.uniform(0, 0.04))
+                raise ConnectionError
+            return await self.function(lambda: chidori.idempotency_key)(call)
+
+        policy = Retry(attempts=3, backoff=0.05, on=ConnectionError)
+        await self.call(
+            call, "idempotent", lambda: chidori.tool(name="flaky", idempotent=True, retry=policy)(flaky)(call)
+        )
+
+    async def limited(self, call):
+        def ask(name):
+            return self.call(name, "prompt", lambda: chidori.prompt(f"{self.run} {name}", model="openai:scarce"))
+
+        await asyncio.gather(ask(f"{call}-a"), ask(f"{call}-b"))
 
     async def post(self, call):
         async def make():
