@@ -10,7 +10,8 @@ import pytest
 
 from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_journal.storage.operations import PutKeys
-from released.test_released import HERE, finish_the_waiting_run, only, views_of
+from released.kept import HERE, only
+from released.test_released import finish_the_waiting_run, views_of
 from support.postgres import PASSWORD, leader
 from support.stores import create
 

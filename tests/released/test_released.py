@@ -4,29 +4,17 @@ import json
 import lzma
 import shutil
 import tarfile
-from pathlib import Path
 
 import pytest
 
 from released import surface
-
-HERE = Path(__file__).parent
-RELEASES = sorted(path.parent for path in HERE.glob("*/names.txt"))
+from released.kept import HERE, RELEASES, install_store, only
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
 def release(request, box):
     shutil.copytree(HERE / "project", box.project, dirs_exist_ok=True)
     return request.param
-
-
-def only(new, old):
-    """The new value without the keys that have been added since."""
-    if isinstance(new, dict) and isinstance(old, dict):
-        return {key: only(new[key], old[key]) for key in new.keys() & old.keys()}
-    if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
-        return list(map(only, new, old))
-    return new
 
 
 def views_of(release):
@@ -51,8 +39,7 @@ def test_its_public_names_are_still_there(release):
 
 
 def test_its_store_reads_the_same_and_its_runs_go_on(release, box):
-    (box.home / "store").mkdir()
-    (box.home / "store/data.mdb").write_bytes(lzma.decompress((release / "data.mdb.xz").read_bytes()))
+    install_store(box, release / "data.mdb.xz")
     for command, printed in views_of(release):
         assert only(box.lines(*command), printed) == printed, command
     assert "done" in [run["run_id"] for run in box.lines("ls", "--status", "completed", "--agent", "agent.py")]
