@@ -58,10 +58,10 @@ def daemon(new_box, tmp_path_factory, _provider):
 def no_exception_is_logged(daemon):
     before = len(daemon.box.log())
     yield
-    lines = (json.loads(line) for line in daemon.box.log()[before:].splitlines() if line.startswith("{"))
-    logged = {
-        line["exception"].rpartition("  File ")[2][:100]: line["exception"] for line in lines if "exception" in line
-    }
+    lines = (json.loads(line) for line in daemon.box.log()[before:].split("\n")[:-1] if line.startswith("{"))
+    errors = (line["exception"] for line in lines if "exception" in line)
+    # The test hangs up on requests that are still being answered.
+    logged = {text.rpartition("  File ")[2][:100]: text for text in errors if "ConnectionResetError" not in text}
     assert not logged, "\n".join(text[-900:] for text in logged.values())
 
 
