@@ -225,7 +225,7 @@ class Box:
     def reach_in_step(self, gate, run_id="r"):
         """Wait until an agent arrives at a gate inside a step, and the daemon has recorded the start of that step.
 
-        An SDK starts a live step at once and tells the daemon a little later, so `reach` alone does not show this.
+        An attached run starts a step at once and tells the daemon a little later, so `reach` alone does not show this.
         """
         self.reach(gate)
         until(lambda: ("step", "open") in [(call["function"], call["state"]) for call in self.lines("trace", run_id)])

@@ -106,7 +106,17 @@ def test_a_scripts_tool_pauses_for_approval_and_a_request_from_inside_it_replays
 
 
 def test_a_replay_skips_the_requests_that_steps_made_with_a_plain_http_client(project):
-    project.agent(CLIENT + "async def main():\n    for text in 'abcd':\n        await chidori.step('ask', ask, text)")
+    project.write("client.py", CLIENT)
+    project.agent("""
+        async def ask(text):
+            import client
+
+            return client.ask(text)  # This blocks the loop, which can then tell the daemon nothing.
+
+        async def main():
+            for text in "abcd":
+                await chidori.step("ask", ask, text)
+    """)
     run_id = project.json("run", "agent.py")["run_id"]
     assert [call["function"] for call in project.lines("trace", run_id)] == ["step", "prompt"] * 4
     project.ctl("replay", "agent.py", run_id)

@@ -13,8 +13,6 @@ from chidori_client._runtime.outbox import Outbox
 from chidori_proto.v1 import host_call_pb2 as pb
 
 _LEASE_POLL_S = 0.05
-_PROVIDER_SDKS = ("openai", "anthropic")
-_HTTP_CLIENTS = (*_PROVIDER_SDKS, "http.client", "httpx", "httpx2", "aiohttp")  # urllib and requests use http.client.
 
 
 class FunctionRunner:
@@ -40,11 +38,9 @@ class FunctionRunner:
 
     def may_start_early(self) -> bool:
         """Return whether a live step may start before the daemon has heard of it."""
-        if self.must_ask_first:
-            return False
-        # The step may send a request to the gateway, and the daemon must know by then that a step is running.
-        senders = _HTTP_CLIENTS if self.gateway_is_known else _PROVIDER_SDKS
-        return self._lease_is_fresh() and sys.modules.keys().isdisjoint(senders)
+        # A step, or a program that it starts, may call the gateway. The daemon must know by then that a step runs.
+        may_call_gateway = self.gateway_is_known or "openai" in sys.modules or "anthropic" in sys.modules
+        return not (self.must_ask_first or may_call_gateway) and self._lease_is_fresh()
 
     def proceed(self, call: OpenCall, told: pb.Proceed) -> None:
         """Start the attempt that the daemon asks for, unless it has started already."""
