@@ -187,14 +187,19 @@ class Committer:
 
     def _seal_journals(self) -> list[_Pending]:
         """Return one group for each family, or for each set of linked families, with the writes of this turn."""
-        sealed: list[tuple[Journal, Write]] = []
+        sealed: list[tuple[Journal, Write | None]] = []  # A journal that has failed to seal has no write.
         while self._touched:  # Sealing a child may change its parent, which must be in the same transaction.
             touched, self._touched = self._touched, {}
             for journal in touched:
                 if self.is_refused(journal.family):
                     journal.refused()
-                elif write := journal.seal():
-                    sealed.append((journal, write))
+                    continue
+                try:
+                    if write := journal.seal():
+                        sealed.append((journal, write))
+                except Exception:  # The other families' writes must still be stored.
+                    log.exception("internal error", run=journal.family.root_id)
+                    sealed.append((journal, None))
         by_family = self._take_linked_groups() if self._links else {}
         batch = list(dict.fromkeys(by_family.values()))
         for journal, write in sealed:
@@ -202,8 +207,11 @@ class Committer:
             if pending is None:
                 pending = by_family[journal.family] = _Pending(Group([], [journal.family]))
                 batch.append(pending)
-            pending.group.operations.append(write)
             pending.journals.append(journal)
+            if write is None:
+                pending.group.refusal = "the run's state could not be encoded"
+                continue
+            pending.group.operations.append(write)
             if write.snapshot and self._saved_runs is not None:
                 self._saved_runs.add(write.run_number)
         return batch

@@ -227,3 +227,14 @@ async def test_a_refused_run_calls_nothing_back_and_leaves_nobody_waiting(disk):
         with pytest.raises(StoreUnavailable, match="not stored"):
             await synced
     assert (called, disk.evicted) == ([], ["a"])
+
+
+@on_a_loop
+async def test_a_journal_that_fails_to_seal_fails_its_family_and_no_other(disk):
+    journals = disk.journals("a", "b", "a-child", "c")
+    journals[2].seal = lambda: 1 / 0
+    for journal in journals:
+        journal.append(b"new")
+    disk.write()
+    assert [journal.told for journal in journals] == [["refused"], ["committed"], ["refused"], ["committed"]]
+    assert ([disk.values(run_id) for run_id in "abc"], disk.evicted) == ([[], [b"new"], [b"new"]], ["a"])

@@ -243,7 +243,10 @@ class Calls:
         elif len(outcome.value) > LARGE_ABOVE_BYTES:
             await self._staging.store_ahead(outcome.value)
         if run.in_flight.get(record.seq) is call:
-            self.end_attempt(run, record, outcome, call.retry)
+            try:
+                self.end_attempt(run, record, outcome, call.retry)
+            except Exception:  # Nobody awaits this task, so the error would go unseen.
+                log.exception("internal error", run=run.id, seq=record.seq)
 
     def _hold_if_over_budget(self, run: Run, record: Record) -> None:
         """Stop a task between two attempts, if the budget does not cover the next. It then waits like a new call."""
