@@ -37,8 +37,9 @@ def is_failing(call):
 
 
 @pytest.mark.parametrize("token", ["", "chidori_unknown"])
-def test_every_rpc_refuses_a_missing_token(shared_box, token):
-    assert len(PATHS) > 35 and set(statuses(shared_box, token).values()) == {grpc.StatusCode.UNAUTHENTICATED}
+def test_every_rpc_but_the_check_of_releases_refuses_a_missing_token(shared_box, token):
+    served = [path for path, code in statuses(shared_box, token).items() if code != grpc.StatusCode.UNAUTHENTICATED]
+    assert len(PATHS) > 35 and served == ["HostCall/Hello"]
 
 
 def test_an_agents_token_opens_no_other_rpc(box):
