@@ -18,11 +18,15 @@ _TIMEOUT_S = 600
 # Prefixes of the variables that the processes do not inherit. With PYTHONDONTWRITEBYTECODE, this checkout would be
 # compiled again at every start, which would be unfair beside the peers' installed packages.
 _DROPPED_VARIABLES = ("CHIDORI_", "OTEL_", "LANG", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "PYTHONDONTWRITEBYTECODE")
+# These lie below the range from which the kernel gives ports to outgoing connections, so none is taken meanwhile.
+_PORTS = iter(range(20_000, 30_000))
 
 
 def free_port() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return str(server.getsockname()[1])
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return str(port)
+    raise RuntimeError("no port from 20,000 to 30,000 is free")
 
 
 def until(condition: Callable[[], object]) -> None:
