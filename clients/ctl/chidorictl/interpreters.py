@@ -3,25 +3,17 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from chidori_client.errors import ChidoriError
 from chidori_client.tooling import git
-from chidori_common import sdk_origin
+from chidori_common import interpreter, sdk_origin
 from chidorictl.views.output import say
 
-_PROBE = """
-import sys
-if sys.version_info >= (3, 11):
-    import importlib.util
-    print(sys.executable)
-    print(bool(importlib.util.find_spec("chidori_client")))
-"""
+_SDK = frozenset({"chidori_client"})
 # pipx and uv each leave one of these in an environment that they have made for a single tool.
 _MARKS_OF_A_TOOL = ("pipx_metadata.json", "uv-receipt.toml")
 _ACTIVATED_PATH = re.compile(r"VIRTUAL_ENV=[^/\n]*(/.*/\.venv)\b")
@@ -86,11 +78,10 @@ def _was_made_here(venv: Path) -> bool:
 @cache
 def _probe(python: str) -> tuple[str, bool]:
     """Return an interpreter's own path, past any shim, and whether it has the SDK. The path is "" if it is unfit."""
-    with suppress(OSError, ValueError):
-        printed = subprocess.run([python, "-P", "-c", _PROBE], capture_output=True, check=False).stdout
-        path, has_sdk = printed.splitlines()[-2:]
-        return os.fsdecode(path), has_sdk == b"True"
-    return "", False
+    found = interpreter.examine(python, _SDK)
+    if found is None or found.version < (3, 11):
+        return "", False
+    return found.path, bool(found.packages or found.users_packages)
 
 
 def _what_it_lacks(python: str) -> str:

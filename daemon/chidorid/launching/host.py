@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from chidori_common import command_runs
+from chidori_common import command_runs, interpreter
 from chidori_journal.errors import Invalid
 from chidori_journal.model import transitions
 from chidori_journal.model.facts import Launch
@@ -148,12 +148,12 @@ class Host:
         python = launch.python or sys.executable
         imported = python_packages.imported_by(source, python)
         wanted = imported & needs.python_packages
-        if found := python_packages.probe(python, imported):
+        if found := interpreter.examine(python, imported):
             if missing := wanted - found.packages:
                 raise HostLacks(f"{python} on this host lacks the packages {_listed(missing)}; install them")
             return python
-        own = python_packages.probe(sys.executable, wanted)
-        if own and own.version in needs.python and own.packages == wanted:
+        own = interpreter.examine(sys.executable, wanted)
+        if own and own.series in needs.python and own.packages == wanted:
             return sys.executable
         version = f" Python {_listed(needs.python)}" if needs.python else " a Python environment"
         packages = f" with the packages {_listed(wanted)}" if wanted else ""

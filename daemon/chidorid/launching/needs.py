@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
-from chidori_common import command_runs
+from chidori_common import command_runs, interpreter
 from chidorid.languages import installed, node, python_packages
 from chidorid.launching.programs import Program
 
@@ -40,7 +40,7 @@ class Needs:
             return Needs(programs=frozenset(installed.programs_outside_project(arguments, launch)))
         node_packages = frozenset(node.installed_among(node.imported_packages(source), source, launch))
         python, has_python = launch.python or sys.executable, any(name.endswith(".py") for name in source.contents)
-        found = python_packages.probe(python, python_packages.imported_by(source, python)) if has_python else None
+        found = interpreter.examine(python, python_packages.imported_by(source, python)) if has_python else None
         if found is None:
             return Needs(node_packages=node_packages)
-        return Needs(python=frozenset({found.version}), python_packages=found.packages, node_packages=node_packages)
+        return Needs(python=frozenset({found.series}), python_packages=found.packages, node_packages=node_packages)

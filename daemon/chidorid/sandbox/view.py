@@ -2,18 +2,14 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
-import orjson
-
+from chidori_common import interpreter
 from chidori_common.capture import is_secret_name
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/sys/devices/system/cpu")
@@ -24,7 +20,6 @@ _ETC = """
 """
 _SEARCHED_ENTRIES = 5000
 _NOT_SEARCHED = frozenset({".git", ".venv", "venv", "node_modules", "site-packages", "__pycache__"})
-_WHERE = "import json, sys; print(json.dumps([sys.prefix, sys.base_prefix, *sys.path]))"
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,25 +109,9 @@ def _installation(program: str) -> Iterable[Path]:
 
 
 def _python(python: str) -> list[Path]:
-    prefix = Path(python).parent.parent
-    # Installing a package may extend `sys.path`, so the times of these folders are part of the cache's key.
-    changed = tuple(folder.stat().st_mtime_ns for folder in prefix.glob("lib/*/site-packages"))
-    return _python_folders(python, changed)
-
-
-@lru_cache(maxsize=32)
-def _python_folders(python: str, changed: object) -> list[Path]:
-    try:
-        printed = subprocess.run([python, "-I", "-c", _WHERE], capture_output=True, timeout=30, check=True).stdout
-    except subprocess.SubprocessError:
-        raise OSError(f"{python} does not run") from None
-    folders = [Path(each) for each in orjson.loads(printed.splitlines()[-1]) if each]
-    # Some editable installs are found through a hook, and are not on the path.
-    for hook in (hook for folder in list(folders) for hook in folder.glob("__editable___*_finder.py")):
-        name = hook.name.removeprefix("__editable___").partition("_")[0]
-        for note in hook.parent.glob(f"{name}*.dist-info/direct_url.json"):
-            folders.append(Path(unquote(urlsplit(orjson.loads(note.read_bytes())["url"]).path)))
-    return folders
+    if (found := interpreter.examine(python)) is None:
+        raise OSError(f"{python} does not run")
+    return list(found.folders)
 
 
 def own_python() -> str:

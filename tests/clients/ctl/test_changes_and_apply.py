@@ -192,6 +192,8 @@ def test_only_changes_that_a_person_would_commit_are_shown(project):
 def test_an_environment_that_the_run_made_is_not_applied(project):
     project.run("mkdir -p .venv/bin; touch .venv/pyvenv.cfg .venv/bin/python; ln -s ../.venv old/.venv; echo > new.txt")
     expected = tree(project.copy("expected", "echo > new.txt"))
+    patch = project.box.ctl("changes", project.id)
+    assert "left out 3 files of a .venv" in patch.stderr and "new.txt" in patch.stdout and ".venv" not in patch.stdout
     assert "left out 3 files of a .venv" in project.box.ctl("apply", project.id).stderr
     assert tree(project.folder) == expected
 

@@ -30,7 +30,9 @@ def test_an_agent_runs_in_its_projects_environment_unless_that_lacks_the_sdk(sha
 
     checkout = Path(chidori_client.__file__).parents[3]
     folders = [*Path(sys.prefix).glob("lib/*/site-packages"), *(checkout / each for each in ("proto", "common"))]
-    (packages / "sdk.pth").write_text("\n".join(map(str, [*folders, checkout / "clients/python"])))
+    added = list(map(str, [*folders, checkout / "clients/python"]))
+    (packages / "sdk_hook.py").write_text(f"import sys\nsys.path += {added}")
+    (packages / "sdk.pth").write_text("import sdk_hook")
     assert box.json("run", "src/agent.py")["output"] == str(own)
     assert box.json("run", "src/agent.py", env={"VIRTUAL_ENV": sys.prefix})["output"] == sys.prefix
 
@@ -49,3 +51,19 @@ def test_an_environment_that_came_with_the_code_is_never_run(shared_box, tmp_pat
         ran = box.ctl("run", "script.py")
         assert sys.prefix in ran.stdout and "may have come with the code" in ran.stderr
         assert not (tmp_path / "ran").exists()
+
+
+def test_no_code_of_a_project_that_is_installed_as_editable_runs_outside_the_sandbox(shared_box, tmp_path):
+    (project := tmp_path.resolve() / "project").mkdir()
+    box, packages = shared_box.with_project(project), make_venv(project / ".venv")
+    (packages / "editable.pth").write_text(str(project))
+    (packages / "hook.pth").write_text("import contextlib; exec('with contextlib.suppress(ImportError): import extra')")
+    marks = [tmp_path / "sitecustomize", tmp_path / "extra"]
+    for mark in marks:
+        box.write(f"{mark.name}.py", f"import contextlib\nwith contextlib.suppress(OSError): open({str(mark)!r}, 'w')")
+    box.write("script.py", WHERE)
+    assert box.json("run", "script.py")["output"].strip() == str(project / ".venv")
+    assert not any(mark.exists() for mark in marks)
+
+    subprocess.run([project / ".venv/bin/python", "-I", "-c", ""], check=True)
+    assert all(mark.exists() for mark in marks)

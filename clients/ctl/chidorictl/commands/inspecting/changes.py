@@ -38,6 +38,8 @@ def changes(
     if not found.files:
         say("no file has changed")
         return
+    made, found = found, without_environments(found)
+    _say_what_was_left_out(made, found)
     with contents_of(run_id, found.versions()) as contents:
         if patch := patch_of(found, contents):
             show_content(patch)
@@ -92,8 +94,7 @@ def _apply(
         with transaction.applying(edits, added_folders, found.removed_folders):
             if branch:
                 branch.create()
-    if left_out := len(made.files) - len(found.files):
-        say(f"left out {wording.count(left_out, 'file')} of a .venv, whose code would run outside the sandbox")
+    _say_what_was_left_out(made, found)
     if edits and contents.variables:
         say(f"filled in secrets from {', '.join(sorted(contents.variables))}")
     already = len(found.files) - len(edits)
@@ -105,6 +106,11 @@ def _apply(
     show(f"changed {wording.count(len(edits), 'file')} in {folder.path}{remark}")
     if branch:
         show(f"the run's commits are on the branch {branch_name}, at {branch.tip[:12]}")
+
+
+def _say_what_was_left_out(made: Changes, kept: Changes) -> None:
+    if left_out := len(made.files) - len(kept.files):
+        say(f"left out {wording.count(left_out, 'file')} of a .venv, whose code would run outside the sandbox")
 
 
 def _shape(change: Change) -> shapes.Json:
