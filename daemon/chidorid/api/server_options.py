@@ -5,9 +5,11 @@ from typing import Any
 
 from aiohttp.http import HttpProcessingError
 
-# aiohttp would log a malformed request with its text, which can hold a token.
+# aiohttp would log a malformed request with its text, which can hold a token. It would also log as an error that a
+# client has hung up just as its response was being written.
+_CLIENTS_DOING = (HttpProcessingError, ConnectionError)
 _LOG = logging.getLogger(__name__)
-_LOG.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+_LOG.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _CLIENTS_DOING)))
 
 SERVER_OPTIONS: dict[str, Any] = {
     "access_log": None,
