@@ -49,6 +49,7 @@ class AgentCopy:
         self.notes = notes
         self.lock = asyncio.Lock()
         self._last_work: asyncio.Future[Any] | None = None
+        self._is_closed = False
 
     @staticmethod
     def notes_in(root: Path) -> Notes | None:
@@ -69,11 +70,15 @@ class AgentCopy:
         return self.on_disk.work.is_dir() and (self.on_disk.root / _NOTES_FILE).exists()
 
     async def work(self, work: Callable[[], T]) -> T:
-        """Do blocking work on the copy. If the caller is cancelled, `idle` still waits until the work is over."""
+        """Do blocking work on the copy. If the caller is cancelled, `close` still waits until the work is over."""
+        if self._is_closed:
+            raise OSError("the private copy has been removed")
         self._last_work = future = asyncio.ensure_future(asyncio.to_thread(work))
         return await asyncio.shield(future)
 
-    async def idle(self) -> None:
+    async def close(self) -> None:
+        """Wait for the work that has begun, and refuse more, since the run's next copy will have the same path."""
+        self._is_closed = True
         if self._last_work:
             await asyncio.gather(self._last_work, return_exceptions=True)
 

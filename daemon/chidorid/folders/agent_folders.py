@@ -173,7 +173,7 @@ class AgentFolders:
     async def _move_away(self, folder: AgentFolder) -> None:
         """Free a folder's path at once, and remove what was in it in the background."""
         folder.close()
-        await folder.copy.idle()
+        await folder.copy.close()
         copy = folder.copy.on_disk
         if self._by_root.get(copy.root) is folder:
             del self._by_root[copy.root]
