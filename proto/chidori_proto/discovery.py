@@ -12,6 +12,9 @@ EXIT_HOME_LOCKED = 75
 # The trailing metadata key under which a failed RPC gives its `Reason`.
 REASON_KEY = "chidori-reason"
 
+# A path to put after the gateway's URL, for requests that may come from a step that the daemon has not heard of yet.
+GATEWAY_IN_STEP = "/in-step"
+
 # In the daemon's folder.
 OPERATOR_TOKEN_FILE = "operator.token"
 LOCK_FILE = "daemon.lock"

@@ -696,6 +696,7 @@ type OpenResponse struct {
 	SendSources bool `protobuf:"varint,6,opt,name=send_sources,json=sendSources,proto3" json:"send_sources,omitempty"`
 	// The URL of the gateway, on the loopback address of the daemon's host. The lease token is its API key. Empty if
 	// another daemon may take over. Then, as on another host, use `Tunnels`; a launched agent has `CHIDORI_GATEWAY_URL`.
+	// A request from a step that has `Call.started` may overtake that call, so add `/in-step` to the URL for it.
 	GatewayUrl    string `protobuf:"bytes,7,opt,name=gateway_url,json=gatewayUrl,proto3" json:"gateway_url,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

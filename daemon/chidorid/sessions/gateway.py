@@ -29,11 +29,12 @@ class GatewaySession:
         self._session = session
         self._client = session.process.gateway
 
-    def submit(self, function: str, args: bytes) -> GatewayRequest:
+    def submit(self, function: str, args: bytes, *, is_in_step: bool = False) -> GatewayRequest:
         """Start a request, or rejoin the same request if its HTTP client had hung up."""
         self._cancel_hung_up()
         request, is_new = self._client.join_or_start(function, args)
         if is_new:
+            request.is_in_step = is_in_step
             self._send(request)
         return request
 
@@ -90,7 +91,7 @@ class GatewaySession:
             session.outbox.outcome(call.number, record)
             return
         # Clients cache the answers to queries, so a replay must not insist on those either.
-        call.optional = session.cursor.has_nested_scope or call.function == "provider_query"
+        call.optional = request.is_in_step or session.cursor.has_nested_scope or call.function == "provider_query"
         if isinstance(call.checked, HttpArgs):
             if not call.checked.is_safe and (replaced := self.web_records.replaced_by(call, session.cursor)):
                 session.diverge_at(call, replaced)

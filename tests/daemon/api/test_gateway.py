@@ -128,6 +128,31 @@ def client():
     )
 
 
+def test_a_step_may_be_the_first_to_read_the_gateways_address(project):
+    project.write(
+        "attached.py",
+        """
+        import json, urllib.request
+        from chidori_client import chidori, run
+
+        async def ask():  # This blocks the loop, so its request reaches the daemon before its call does.
+            body = json.dumps({"model": "echo", "messages": [{"role": "user", "content": "hi"}]}).encode()
+            url, key = chidori.gateway.openai_base_url + "/chat/completions", chidori.gateway.api_key
+            with urllib.request.urlopen(urllib.request.Request(url, body, {"authorization": f"Bearer {key}"})) as reply:
+                return json.load(reply)["choices"][0]["message"]["content"]
+
+        async def main(input):
+            await chidori.uuid()
+            return [await chidori.step("ask", ask), await chidori.uuid()]
+
+        run(main)
+        """,
+    )
+    project.finish(project.spawn("python", "attached.py", "--id", "early"))
+    assert {call["function"] for call in project.lines("trace", "early")[1:3]} == {"prompt", "step"}
+    project.ctl("verify", "attached.py", "early")
+
+
 def test_an_attached_run_has_its_own_key_and_streams_the_same_bytes_on_replay(attached, provider):
     seen, first = [], threading.Event()
     provider.will(streams(chunk(content="é"), lambda _: first.wait(30), {"new": "kind"}, chunk("stop"), "[DONE]"))

@@ -31,6 +31,7 @@ from chidori_client._runtime.functions import FunctionRunner
 from chidori_client._runtime.outbox import Outbox, SessionTransport
 from chidori_client._runtime.prefetch import PrefetchBatch, ReceivedSeqs
 from chidori_client._runtime.recorded_clock import RecordedClock
+from chidori_proto.discovery import GATEWAY_IN_STEP
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.common_pb2 import Delta
 
@@ -92,7 +93,10 @@ class Session:
     @property
     def gateway_url(self) -> str:
         FunctionRunner.gateway_is_known = True
-        return self._transport.gateway_url(self.opened.result().gateway_url)
+        url = self._transport.gateway_url(self.opened.result().gateway_url)
+        # No step starts early from now on. But a request from one that has may reach the daemon before its call does.
+        has_early_step = any(call.message.call.started for call in list(self._calls.open.values()))
+        return url + GATEWAY_IN_STEP if has_early_step else url
 
     @property
     def must_send_sources(self) -> bool:

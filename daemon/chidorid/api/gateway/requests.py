@@ -7,6 +7,7 @@ from aiohttp import web
 
 from chidori_journal.errors import ChidoriError
 from chidori_journal.model.values import repair
+from chidori_proto.discovery import GATEWAY_IN_STEP
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.api import receipts
 from chidorid.api.gateway import replies, routes
@@ -31,14 +32,17 @@ class Gateway:
         self._settings = settings
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        path = f"/v1{request.path.removeprefix('/v1')}"  # Libraries differ on whether the base URL includes /v1.
-        if request.method == "HEAD" and request.path in _PROBES:
+        given = request.path.removeprefix(GATEWAY_IN_STEP)
+        path = f"/v1{given.removeprefix('/v1')}"  # Libraries differ on whether the base URL includes /v1.
+        if request.method == "HEAD" and given in _PROBES:
             return web.Response()
         token = request.headers.get("x-api-key") or request.headers.get("authorization", "").removeprefix("Bearer ")
         await allow_body(request)
-        return await self.answer(request, token, path)
+        return await self.answer(request, token, path, is_in_step=given != request.path)
 
-    async def answer(self, request: web.BaseRequest, token: str, path: str, provider: str = "") -> web.StreamResponse:
+    async def answer(
+        self, request: web.BaseRequest, token: str, path: str, provider: str = "", *, is_in_step: bool = False
+    ) -> web.StreamResponse:
         """Serve a request as one to `path`. `provider` is given if the client has chosen one by its host."""
         if request.headers.get("upgrade", "").lower() == "websocket":  # On a 426, Codex turns to HTTP at once.
             return _error(path, 426, "the gateway does not serve WebSockets; send the request over HTTP")
@@ -75,7 +79,8 @@ class Gateway:
             return _error(path, 400, f"the body is not JSON: {error}")
         except ChidoriError as error:
             return _error(path, _REFUSED, str(error))
-        submitted = session.submit(function, routes.args_for(path, request.headers, request.query, body))
+        args = routes.args_for(path, request.headers, request.query, body)
+        submitted = session.submit(function, args, is_in_step=is_in_step)
         try:
             response = await _answer(request, path, fields, submitted)
         except (asyncio.CancelledError, ConnectionError):

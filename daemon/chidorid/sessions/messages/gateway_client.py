@@ -36,6 +36,7 @@ class GatewayRequest:
         self.messages: list[pb.DaemonMessage] = []
         self.has_more = asyncio.Event()
         self.deltas_sent = 0
+        self.is_in_step = False  # The SDK says that a step is running, whose call may still be on its way.
         self.repeats = 0  # This request is given the lost reply of the request with this number.
         self.lasted_s = 0.0  # If the request replays one that was cut short, that one had lasted this long.
 

@@ -359,6 +359,7 @@ export type OpenResponse = Message<"chidori.v1.OpenResponse"> & {
   /**
    * The URL of the gateway, on the loopback address of the daemon's host. The lease token is its API key. Empty if
    * another daemon may take over. Then, as on another host, use `Tunnels`; a launched agent has `CHIDORI_GATEWAY_URL`.
+   * A request from a step that has `Call.started` may overtake that call, so add `/in-step` to the URL for it.
    *
    * @generated from field: string gateway_url = 7;
    */
