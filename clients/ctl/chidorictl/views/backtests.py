@@ -17,9 +17,8 @@ _LINE_EVERY_S = 10
 def estimate(backtest: Backtest) -> str:
     guess, budget = backtest["estimate"], backtest["budget_usd"]
     calls = wording.count(guess["model_calls"], "model call")
-    parts = [
-        f"{wording.count(guess['cases'], 'case')}; about {wording.dollars(guess['cost_usd'])} if all {calls} go live"
-    ]
+    cost = wording.dollars(guess["cost_usd"])
+    parts = [f"{wording.count(guess['cases'], 'case')} with {calls}; an estimated {cost} if every call goes live"]
     if guess["unpriced_calls"]:
         parts.append(f"without the {guess['unpriced_calls']:,} that have no known price")
     if backtest["has_scorer"]:
