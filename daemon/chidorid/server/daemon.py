@@ -54,7 +54,7 @@ async def serve(home: Home, config: Config, *, scratch: bool) -> bool:
     try:
         with config.naming_lines():
             parts = build(home, config, reserve, leadership, scratch=scratch)
-        loop.add_signal_handler(signal.SIGHUP, _reload_or_log, parts.reload)
+        loop.add_signal_handler(signal.SIGHUP, _reload_or_log, parts.runtime.reload)
         if scratch:
             loop.add_reader(sys.stdin.fileno(), stopping.set)
         await _start(home, parts)
@@ -68,7 +68,8 @@ async def serve(home: Home, config: Config, *, scratch: bool) -> bool:
     finally:
         if leadership:
             leadership.release()
-    await parts.core.folders.close()  # Large copies take a while to remove, and no standby should wait for that.
+    # Large copies take a while to remove, and no standby should wait for that.
+    await parts.runtime.core.folders.close()
     if leadership:
         leadership.store.sync_for_good()  # It stays open, since timers may read it until the event loop ends.
     log.info("stopped")
@@ -85,63 +86,63 @@ async def _stand_by(
 
 
 async def _start(home: Home, parts: Parts) -> None:
-    core = parts.core
+    runtime, core = parts.runtime, parts.runtime.core
     # This comes before the first connection can succeed, so that no client reads a dead daemon's pid. It also comes
     # before the first commit, which could take the space that the reserve has given up for it.
-    parts.reserve.with_room(lambda: Announcement(os.getpid(), parts.address).publish(home.path))
+    parts.reserve.with_room(lambda: Announcement(os.getpid(), runtime.address).publish(home.path))
     parts.reserve.refill()
-    is_restored = parts.store.get_key("notes", RESTORED) is not None
+    is_restored = runtime.store.get_key("notes", RESTORED) is not None
     await core.recovery.recover_all(is_restored=is_restored)
     await parts.scheduler.load(is_restored=is_restored)
     if is_restored:
         core.tables.put("notes", RESTORED, None)
-        parts.committer.flush()
+        runtime.committer.flush()
     parts.backtests.resume(is_restored=is_restored)
-    parts.eraser.resume()
-    parts.pruner.resume()
-    parts.retention.start()
-    parts.notifier.start()
+    runtime.eraser.resume()
+    runtime.pruner.resume()
+    runtime.retention.start()
+    runtime.notifier.start()
     core.folders.remove_leftovers()
     await parts.http.start(has_sessions=parts.browser_sessions.any_open())
-    await parts.grpc.start(parts.address)
-    log.info("serving", address=parts.address, home=str(home.path), providers=parts.providers.configured())
+    await parts.grpc.start(runtime.address)
+    log.info("serving", address=runtime.address, home=str(home.path), providers=runtime.providers.configured())
     systemd.notify("READY=1", "STATUS=serving")
-    systemd.watch(parts.writer)
+    systemd.watch(runtime.writer)
     # What is loaded by now stays for good, and records hold few cycles, so the collector would mostly find nothing.
     gc.freeze()
     gc.set_threshold(10_000)
 
 
 async def _stop(home: Home, parts: Parts) -> None:
-    core = parts.core
-    if parts.handover:
-        await parts.handover.serve_out()
+    runtime, core = parts.runtime, parts.runtime.core
+    if runtime.handover:
+        await runtime.handover.serve_out()
     await parts.grpc.report_stopping()
     await parts.scheduler.stop()
     await parts.backtests.stop()
-    await (parts.handover or core.supervisor).drain()
+    await (runtime.handover or core.supervisor).drain()
     Announcement.withdraw(home.path)
     await parts.grpc.stop()
     await parts.http.stop()
-    await parts.gateway.close()
+    await runtime.gateway.close()
     # A sandbox has the sockets' folder mounted, so an agent that outlives the daemon needs that very folder to stay.
     home.remove_sockets(keep_folder=bool(core.leases.leased_runs()))
-    parts.retention.stop()
-    await parts.pruner.stop()
-    await parts.notifier.stop()
+    runtime.retention.stop()
+    await runtime.pruner.stop()
+    await runtime.notifier.stop()
     await core.background.cancel_all()  # Their calls stay open, and are tried again when their runs next go live.
     for effect in core.effects.values():
         await effect.close()
-    await parts.providers.close()
-    uploads_s = _LAST_UPLOADS_IN_HANDOVER_S if parts.handover else _LAST_UPLOADS_S
-    await asyncio.gather(*(observer.stop(uploads_s) for observer in parts.observers))
-    parts.outputs.close()
-    parts.committer.flush()
-    if parts.mirror:
+    await runtime.providers.close()
+    uploads_s = _LAST_UPLOADS_IN_HANDOVER_S if runtime.handover else _LAST_UPLOADS_S
+    await asyncio.gather(*(observer.stop(uploads_s) for observer in runtime.observers))
+    runtime.outputs.close()
+    runtime.committer.flush()
+    if runtime.mirror:
         with suppress(TimeoutError):
-            await asyncio.wait_for(parts.committer.synced(), _LAST_UPLOADS_S)
-        await asyncio.to_thread(parts.mirror.stop, _LAST_UPLOADS_S)
-    await asyncio.to_thread(parts.writer.close)
+            await asyncio.wait_for(runtime.committer.synced(), _LAST_UPLOADS_S)
+        await asyncio.to_thread(runtime.mirror.stop, _LAST_UPLOADS_S)
+    await asyncio.to_thread(runtime.writer.close)
 
 
 def _reload_or_log(reload: Callable[[], object]) -> None:

@@ -20,68 +20,32 @@ from chidorid.api.http.routes.steering import SteeringRoutes
 from chidorid.api.http.routes.viewing import ViewingRoutes
 from chidorid.api.http.server import HttpServer
 from chidorid.api.http_switch import Endpoint
-from chidorid.operations.access import Guard
-from chidorid.operations.admin import AdminOperations
-from chidorid.operations.backtests import BacktestOperations
-from chidorid.operations.browser_tokens import BrowserTokenOperations, BrowserTokens
-from chidorid.operations.deleting import DeletingOperations
-from chidorid.operations.deployments import DeploymentOperations
-from chidorid.operations.events import EventOperations
-from chidorid.operations.inspecting import InspectingOperations
 from chidorid.operations.metrics import MetricOperations
-from chidorid.operations.schedules import ScheduleOperations
-from chidorid.operations.sign_in import BrowserSessions, SignInOperations
-from chidorid.operations.signals import SignalOperations
-from chidorid.operations.spending import SpendingOperations
-from chidorid.operations.starting import StartingOperations
-from chidorid.operations.steering import SteeringOperations
-from chidorid.operations.tokens import Tokens
-from chidorid.operations.viewing import ViewingOperations
-from chidorid.operations.workers import WorkerOperations
+from chidorid.server.operations_wiring import Access, Operations
+from chidorid.server.runtime import Runtime
 from chidorid.telemetry.counters import Counters
 
 
 def build_http_server(
-    endpoint: Endpoint,
-    *,
-    guard: Guard,
-    tokens: Tokens,
-    browser_sessions: BrowserSessions,
-    browser_tokens: BrowserTokens,
-    issuing: BrowserTokenOperations,
-    events: EventOperations,
-    store_error: Callable[[], str],
-    is_stopping: Callable[[], bool],
-    deleting: DeletingOperations,
-    inspecting: InspectingOperations,
-    signals: SignalOperations,
-    signing_in: SignInOperations,
-    starting: StartingOperations,
-    steering: SteeringOperations,
-    admin: AdminOperations,
-    schedules: ScheduleOperations,
-    spending: SpendingOperations,
-    workers: WorkerOperations,
-    deployments: DeploymentOperations,
-    counters: Counters,
-    viewing: ViewingOperations,
-    backtests: BacktestOperations,
+    endpoint: Endpoint, runtime: Runtime, access: Access, ops: Operations, *, is_stopping: Callable[[], bool]
 ) -> HttpServer:
-    callers = Callers(endpoint, tokens, browser_sessions, browser_tokens, guard)
+    guard, tokens, sessions = access.guard, access.tokens, access.browser_sessions
+    callers, counters = Callers(endpoint, tokens, sessions, access.browser_tokens, guard), Counters(runtime.writer)
+    runtime.observers.append(counters)
     groups = (
-        RunRoutes(inspecting),
-        ViewingRoutes(viewing),
-        StartingRoutes(starting, deleting),
-        EventRoutes(events, issuing),
-        SignalRoutes(signals),
-        SteeringRoutes(steering),
-        AgentRoutes(inspecting, workers, deployments),
-        MetricRoutes(MetricOperations(guard, counters, admin, inspecting, workers)),
-        ScheduleRoutes(schedules),
-        BacktestRoutes(backtests),
-        ServiceRoutes(admin, workers),
-        SpendingRoutes(spending),
-        SessionRoutes(signing_in, browser_sessions, tokens, callers, SessionCookie(endpoint), catalog.ROUTES),
-        ServerRoutes(catalog.GROUPS, store_error, is_stopping),
+        RunRoutes(ops.inspecting),
+        ViewingRoutes(ops.viewing),
+        StartingRoutes(ops.starting, ops.deleting),
+        EventRoutes(ops.events, ops.browser_tokens),
+        SignalRoutes(ops.signals),
+        SteeringRoutes(ops.steering),
+        AgentRoutes(ops.inspecting, ops.workers, ops.deployments),
+        MetricRoutes(MetricOperations(guard, counters, ops.admin, ops.inspecting, ops.workers)),
+        ScheduleRoutes(ops.schedules),
+        BacktestRoutes(ops.backtests),
+        ServiceRoutes(ops.admin, ops.workers),
+        SpendingRoutes(ops.spending),
+        SessionRoutes(ops.signing_in, sessions, tokens, callers, SessionCookie(endpoint), catalog.ROUTES),
+        ServerRoutes(catalog.GROUPS, runtime.store_error, is_stopping),
     )
     return HttpServer(endpoint, callers, groups, counters.count_response)
