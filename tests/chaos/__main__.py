@@ -36,7 +36,7 @@ _TOTALS = {
     "programs killed": "programs and cases of backtests that were killed on their own",
     "drilled": "drills",
     "backtested": "backtests",
-    "acked resume": "runs retried after they had died too often, or could not print",
+    "acked resume": "runs retried after they had died too often",
     "acked restart": "runs resumed because they had died, with no sandbox, before their first call",
     "failed commits": "full disks on which a commit failed",
     "deleted": "runs deleted or pruned",

@@ -1,7 +1,6 @@
 """A scripted developer, who runs an unchanged program with `chidorictl exec`, and drills and backtests that run."""
 
 import json
-import re
 import shutil
 import threading
 import time
@@ -16,7 +15,6 @@ PROGRAM = "program.sh"
 
 _CALLS = {f"{kind}-{turn}": kind for turn in (1, 2, 3) for kind in ("prompt", "get", "post")}
 _EXAMINE_EVERY = 2  # One run in this many is drilled and backtested.
-_EXIT_MS = 3000
 _PAUSE_S = 0.5
 _TIMEOUT_S = 300
 
@@ -87,10 +85,7 @@ class Developer(threading.Thread):
 
     def _ended(self, run_id):
         found, records = archive.read(self._person.channel, run_id)
-        # If space comes back between the program's failed write and its exit, the daemon cannot know of the cause.
-        is_just_freed = 0 <= found.run.updated_at_ms - self._machine.disk_freed_at_ms < _EXIT_MS
-        could_not_print = is_just_freed and re.search(r"exited with code 1\b", found.run.failure.message)
-        if found.run.status == pb.STATUS_FAILED and (could_not_print or GAVE_UP in found.run.failure.message):
+        if found.run.status == pb.STATUS_FAILED and GAVE_UP in found.run.failure.message:
             self._person.retry(run_id)
         elif found.run.status in (pb.STATUS_COMPLETED, pb.STATUS_FAILED, pb.STATUS_DIVERGED):
             return found, records

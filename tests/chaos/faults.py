@@ -130,7 +130,6 @@ def fill_disk(round, victim):
         yield from lasting(_TIMEOUT_S, job.done)
         if not job.done():
             round.checker.broke(FULL, "daemon", "a prune or a delete hangs")
-    machine.disk_freed_at_ms = time.time() * 1000
     machine.active.disk.free()
 
 

@@ -69,7 +69,6 @@ class Machine(Box):
         self.env |= NO_CLOUD
         self.mirror = None
         self.is_wide = is_wide
-        self.disk_freed_at_ms = 0
         self._scarce_requests, self._counting = [], threading.Lock()
         self.hosts = []
         for name in names:

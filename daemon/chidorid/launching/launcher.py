@@ -27,6 +27,7 @@ from chidorid.host_paths import HostPaths
 from chidorid.languages import go_build
 from chidorid.languages.clock_files import ClockFile, time_zone
 from chidorid.launching import command_setup, output_filter, standard_input
+from chidorid.launching.disk_watch import DiskWatch
 from chidorid.launching.output import Output
 from chidorid.launching.programs import Program
 from chidorid.launching.runners import Runners
@@ -108,6 +109,7 @@ class Launcher:
         self.authority = authority = Authority(home.authority, home.certificates)
         self._proxy = ProxyAccess(gateway_port, home.gateway_socket, home.certificates, lambda: authority.variables)
         self._in_use: Counter[str] = Counter()  # This counts the processes that run on each copy of a source.
+        self._disk_watch = DiskWatch()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -250,9 +252,11 @@ class Launcher:
         folder.copy.process_started(process.pid, place.workspace)
         loop = asyncio.get_running_loop()
         self._in_use[root.name] += 1
+        self._disk_watch.add(job.output)
 
         def ended(code: int) -> None:
             self._in_use -= Counter([root.name])
+            self._disk_watch.discard(job.output)
             exited(code)
 
         def reap() -> None:

@@ -26,8 +26,10 @@ class Output:
         self.log = log
         self.out = log.with_suffix(".out")
         self._merged = log.with_suffix(".merged")  # This holds the number of bytes that have been merged.
+        self.has_met_full_disk = False
 
     def start(self, note: str) -> None:
+        self.has_met_full_disk = False
         self.out.unlink(missing_ok=True)  # A process that is on its way out keeps the old file.
         self._merged.unlink(missing_ok=True)
         if note:
@@ -79,6 +81,16 @@ class Output:
                 file.seek(max(0, file.seek(0, 2) - _LAST_PRINTED_BYTES))
                 ends.append(file.read(_LAST_PRINTED_BYTES))
         return b"\n".join(ends)
+
+    def may_be_cut_off(self) -> bool:
+        """Whether a write of the process that has just ended may have failed, or made it exit."""
+        return self.has_met_full_disk or self.is_disk_full()
+
+    def is_space_low(self) -> bool:
+        """This is cheaper than `is_disk_full`, but does not count the space that is kept for root."""
+        with suppress(OSError):
+            return shutil.disk_usage(self.log.parent).free < _NEARLY_FULL_BYTES
+        return False
 
     def is_disk_full(self) -> bool:
         """Whether a write may just have failed for lack of space. The figure for free space knows nothing of quotas."""

@@ -245,9 +245,8 @@ class Launches:
             self._spawn_failed(run, HostLacks(f"this host cannot build the agent: {lacked}; {_GET_MODULES}"))
         elif failure := self._launcher.permanent_failure(job, code):
             self._restarts.fail(run, failure)
-        elif not process.has_main and job.output.is_disk_full():
-            # A script's result is what it printed, and a failed write may have cut that off, or made it exit.
-            self._restarts.lease_lost(run, "its process ended while the disk was full, so its output may be cut off")
+        elif not process.has_main and job.output.may_be_cut_off():  # A script's result is what it printed.
+            self._restarts.lease_lost(run, "the disk was full while its process ran, so its output may be cut off")
         elif not process.has_main and (finish := exits.of_script(run, job, code, value_limit_bytes=limit)):
             self._sessions.current(job.token).finish(finish)
         else:

@@ -92,6 +92,8 @@ class Verifier:
             if isinstance(end, int) and (failure := self._launcher.permanent_failure(job, end)):
                 return ReplayResponse(error=failure.message)
             if isinstance(end, int) and not verification.process.has_main:
+                if job.output.may_be_cut_off():
+                    return ReplayResponse(error="the daemon's disk was full while the program ran; free some space")
                 limit = self._settings.limits.value_bytes
                 await folder.scan(is_last=True)
                 if finish := exits.of_script(run, job, end, value_limit_bytes=limit):
