@@ -12,12 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from chidori_client import errors
-from chidori_client.tooling import Daemon
+from chidori_client.tooling import Daemon, settings
 from chidori_proto.discovery import Announcement
 from chidorictl.views.output import say
 
 _EXPLAIN_AFTER_S = 2
 _STOP_TIMEOUT_S = 300
+_PROVIDER_PREFIXES = ("OPENAI_", "ANTHROPIC_", "OPENROUTER_", "GEMINI_", "GOOGLE_", "DEEPSEEK_", "OLLAMA_")
 
 
 def own_daemon() -> Daemon:
@@ -26,6 +27,28 @@ def own_daemon() -> Daemon:
     if daemon.named_address:
         raise errors.ChidoriError("CHIDORI_ADDR names a daemon that is not yours to start or stop; unset it first")
     return daemon
+
+
+def note_other_provider_settings() -> None:
+    """Say so if the per-user daemon has another key or URL for a provider than this shell has.
+
+    A variable that the daemon lacks altogether needs no note, since the daemon then refuses the model.
+    """
+    names = [name for name in settings.provider_variables() if name.startswith(_PROVIDER_PREFIXES)]
+    daemon = Daemon()
+    if not names or daemon.named_address or not (announcement := Announcement.read(daemon.home)):
+        return
+    import psutil  # It is slow to import.
+
+    try:
+        used = psutil.Process(announcement.pid).environ()
+    except (psutil.Error, OSError):
+        return
+    if differing := [name for name in names if used.get(name) and used[name] != os.environ[name]]:
+        say(
+            f"note: model calls use the daemon's {' and '.join(differing)}, and this shell's values differ; "
+            "to use yours, run `chidorictl daemon restart`"
+        )
 
 
 def require_valid_config(daemon: Daemon) -> None:

@@ -192,3 +192,15 @@ def test_a_slow_command_of_a_pipeline_is_waited_for(user):
     writer.stdin.write("late\n")
     writer.stdin.flush()
     assert user.finish(reader).stdout == "late\n"
+
+
+def test_a_shell_with_another_key_or_url_than_the_daemon_is_told_which_is_used(box, provider):
+    box.env |= provider.env | {"SHOP_API_KEY": "one"}
+    # The daemon is started afresh, since the system does not show the variables of one that was forked warm.
+    assert "note:" not in box.finish(box.spawn("chidorictl", "exec", "--", "true")).stderr
+
+    other = {"OPENAI_API_KEY": "sk-another-account", "OPENAI_BASE_URL": f"{provider.url}/own", "SHOP_API_KEY": "two"}
+    said = box.ctl("exec", "--", "true", env=other).stderr
+    assert "model calls use the daemon's OPENAI_API_KEY and OPENAI_BASE_URL, and" in said
+    assert "chidorictl daemon restart" in said
+    assert "sk-another-account" not in said and provider.KEY not in said
