@@ -50,6 +50,17 @@ def script_outside(words: Sequence[str], folder: Path, project: Path) -> str:
     return ""
 
 
+def hidden_by_path(name: str, folder: Path) -> str:
+    """Return the project's own command of this name, if the PATH has another that is run in its place."""
+    if "/" in name or not (found := shutil.which(name)):
+        return ""
+    for tools in command_runs.PROJECT_TOOLS:
+        if shutil.which(name, path=folder / tools):
+            # The folders are compared, since every environment's `python` may be a link to one file.
+            return "" if Path(found).parent.samefile(folder / tools) else f"{tools}/{name}"
+    return ""
+
+
 def require_runnable(words: Sequence[str], folder: Path) -> None:
     """Refuse a command that this shell could not start in `folder`."""
     name = words[0]

@@ -204,3 +204,16 @@ def test_a_shell_with_another_key_or_url_than_the_daemon_is_told_which_is_used(b
     assert "model calls use the daemon's OPENAI_API_KEY and OPENAI_BASE_URL, and" in said
     assert "chidorictl daemon restart" in said
     assert "sk-another-account" not in said and provider.KEY not in said
+
+
+def test_a_command_on_the_path_that_hides_the_projects_own_is_pointed_out(user, tmp_path):
+    executable(tmp_path / ".local/bin/tool", "#!/bin/sh\necho installed\n")
+    own = executable(user.project / ".venv/bin/tool", "#!/bin/sh\necho own\n")
+
+    hidden = user.ctl("exec", "--", "tool")
+    assert hidden.stdout == "installed\n"
+    assert "for the project's own, write .venv/bin/tool" in hidden.stderr
+
+    activated = user.ctl("exec", "--", "tool", env={"PATH": f"{own.parent}:{user.env['PATH']}"})
+    assert activated.stdout == "own\n"
+    assert "project's own" not in activated.stderr

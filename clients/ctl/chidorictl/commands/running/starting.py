@@ -139,6 +139,8 @@ def exec_(
     folder = Path.cwd() if Path.cwd().is_relative_to(project) else project
     source, launch = installed.load(project, folder, agents.ignore_rules(project), env)
     installed.require_runnable(words, folder)
+    if own := installed.hidden_by_path(words[0], folder):
+        say(f"note: this runs the {words[0]} on your PATH; for the project's own, write {own}")
     if script := installed.script_outside(words, folder, project):
         say(f"{script} is outside the workspace, so the sandbox shows it only if it is installed or in sandbox.read")
     request = _request(source, launch, with_stdin(_parsed(input), stdin), model)
