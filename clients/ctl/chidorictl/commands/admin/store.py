@@ -55,14 +55,16 @@ class _Outcome:
 
 
 class _Progress:
-    """Prints progress at most once a second, so a quick command prints none."""
+    """Prints progress at most once a second, so a quick command prints none. A count that it has begun, it ends."""
 
     def __init__(self) -> None:
         self._said_at = time.monotonic()
+        self._unfinished = ""
 
     def __call__(self, what: str, done: int, total: int) -> None:
-        if time.monotonic() - self._said_at > _PROGRESS_EVERY_S:
+        if time.monotonic() - self._said_at > _PROGRESS_EVERY_S or (what == self._unfinished and done == total):
             self._said_at = time.monotonic()
+            self._unfinished = what if done < total else ""
             say(f"{done:,} of {total:,} {what}")
 
 
