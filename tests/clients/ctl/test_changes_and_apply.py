@@ -299,6 +299,12 @@ def test_an_undo_can_be_killed_too_and_never_loses_a_later_edit(project):
     assert tree(project.folder) == old
 
 
+def test_a_conflict_names_the_command_that_merges(project):
+    project.run("echo more >> text.txt")
+    project.sh("echo mine > text.txt")
+    assert f"chidorictl changes {project.id} | git apply --3way" in project.box.error("apply", project.id)
+
+
 def test_a_secret_keeps_its_value_or_nothing_is_written(project):
     box, env = project.box, {"API_TOKEN": SECRET}
     box.write("src/config.ini", f"token = {SECRET}\n")

@@ -17,7 +17,7 @@ from chidorictl.workspace.download import Change, Changes, changes_of, contents_
 from chidorictl.workspace.folder import Folder, open_folder
 from chidorictl.workspace.patches import patch_of
 from chidorictl.workspace.secrets import ExactContents, with_secrets
-from chidorictl.workspace.transaction import Transaction
+from chidorictl.workspace.transaction import Conflict, Transaction
 
 _PATHS_NAMED = 5
 
@@ -87,7 +87,11 @@ def _apply(
     branch = None if branch_name is None else NewBranch(run_id, folder.path, branch_name)
     with contents_of(run_id, found.versions()) as stored:
         contents = ExactContents(found, stored)
-        edits = edits_for(found, contents, folder)
+        try:
+            edits = edits_for(found, contents, folder)
+        except Conflict as error:
+            merge = f"chidorictl changes {run_id} | git apply --3way"
+            raise ChidoriError(f"{error}\nto merge, commit your work and run: {merge}") from None
         if branch:
             branch.copy_commits()
         added_folders = {each.path: each.mode for each in found.added_folders}
