@@ -305,6 +305,15 @@ def test_a_conflict_names_the_command_that_merges(project):
     assert f"chidorictl changes {project.id} | git apply --3way" in project.box.error("apply", project.id)
 
 
+def test_apply_says_if_the_run_has_not_completed(project):
+    box = project.box
+    box.agent(AGENT)
+    lines = json.dumps({"lines": ["echo half >> text.txt", "false"]})
+    box.ctl("run", "agent.py", "--id", project.id, "--workspace", "src", "-i", lines, code=1)
+    assert "has not completed (failed)" in box.ctl("apply", project.id).stderr
+    assert (project.folder / "text.txt").read_text() == "text.txt\nhalf\n"
+
+
 def test_a_secret_keeps_its_value_or_nothing_is_written(project):
     box, env = project.box, {"API_TOKEN": SECRET}
     box.write("src/config.ini", f"token = {SECRET}\n")

@@ -8,8 +8,10 @@ from typer import Option
 from chidori_client.errors import ChidoriError
 from chidori_common.views import shapes, wording
 from chidori_proto.v1.common_pb2 import FILE_KIND_LINK, File
+from chidori_proto.v1.runs_pb2 import STATUS_COMPLETED
 from chidorictl.arguments.options import Json, RunId, text
 from chidorictl.exits import UsageError
+from chidorictl.remote import remote
 from chidorictl.views.output import say, show, show_content, show_json
 from chidorictl.workspace.applying import edits_for, without_environments
 from chidorictl.workspace.commits import NewBranch
@@ -64,6 +66,7 @@ def apply(
     """Write a run's changes into a real folder: all of them, or none."""
     if undo and branch is not None:
         raise UsageError("--undo takes no --branch")
+    run = remote().get(run_id).run  # It is read first, since it may complete once its changes have been read.
     found = changes_of(run_id)
     if not to and not found.host_path:
         raise UsageError(f"run {run_id} did not start from a folder on the daemon's host; name one with --to DIR")
@@ -72,6 +75,8 @@ def apply(
         was_interrupted = transaction.undo_interrupted()
         if not undo:
             _apply(run_id, found, folder, transaction, branch, json=json)
+            if run.status != STATUS_COMPLETED:
+                say(f"note: run {run.id} has not completed ({wording.status(run)}), so its work may be half done")
         elif not was_interrupted:
             raise ChidoriError(f"no apply to {folder.path} is partly done, so there is nothing to undo")
         elif json:
