@@ -172,4 +172,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except ConnectionError:  # The monitor has been killed, and the agent must not start without it.
+        os.kill(os.getpid(), _signal.SIGKILL)
