@@ -9,6 +9,7 @@ from chidori_common import capture
 from chidori_proto.v1.common_pb2 import Source
 from chidori_proto.v1.runs_pb2 import Launch
 from chidorictl import interpreters
+from chidorictl.views.output import say
 
 
 def load(file: Path, env_names: list[str] | None = None) -> tuple[Source, Launch]:
@@ -38,6 +39,14 @@ def python_of(launch: Launch) -> str:
     if os.path.isfile(launch.python):
         return launch.python
     return interpreters.choose(Path(launch.source_root, launch.entry).parent.absolute(), needs_sdk=True)
+
+
+def explain_kept_python(launch: Launch) -> None:
+    """Say so if another environment is active than the one that a run started with, and goes on with."""
+    active = os.environ.get("VIRTUAL_ENV")
+    is_kept = launch.entry.endswith(".py") and os.path.isfile(launch.python)
+    if active and is_kept and Path(launch.python).parent.resolve() != Path(active, "bin").resolve():
+        say(f"note: the run keeps {launch.python}; install packages there, or start a new run to use {active}")
 
 
 def ignore_rules(folder: Path) -> str:

@@ -67,3 +67,12 @@ def test_no_code_of_a_project_that_is_installed_as_editable_runs_outside_the_san
 
     subprocess.run([project / ".venv/bin/python", "-I", "-c", ""], check=True)
     assert all(mark.exists() for mark in marks)
+
+
+def test_a_resume_says_that_the_run_keeps_its_interpreter(shared_box, tmp_path):
+    box = shared_box.with_project(tmp_path)
+    box.write("script.py", "import not_installed")
+    box.ctl("run", "script.py", "--id", "keeps-python", code=1)
+    make_venv(tmp_path / "other")
+    ran = box.ctl("resume", "keeps-python", "--retry-failed", env={"VIRTUAL_ENV": str(tmp_path / "other")}, code=1)
+    assert f"the run keeps {sys.prefix}/bin/python" in ran.stderr
