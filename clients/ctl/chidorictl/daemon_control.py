@@ -29,10 +29,10 @@ def own_daemon() -> Daemon:
     return daemon
 
 
-def note_other_provider_settings() -> None:
-    """Say so if the per-user daemon has another key or URL for a provider than this shell has.
+def compare_provider_settings() -> None:
+    """Raise if the per-user daemon has another URL for a provider than this shell has, and say if it has another key.
 
-    A variable that the daemon lacks altogether needs no note, since the daemon then refuses the model.
+    A variable that the daemon lacks altogether needs neither, since the daemon then refuses the model.
     """
     names = [name for name in settings.provider_variables() if name.startswith(_PROVIDER_PREFIXES)]
     daemon = Daemon()
@@ -44,7 +44,13 @@ def note_other_provider_settings() -> None:
         used = psutil.Process(announcement.pid).environ()
     except (psutil.Error, OSError):
         return
-    if differing := [name for name in names if used.get(name) and used[name] != os.environ[name]]:
+    differing = [name for name in names if used.get(name) and used[name] != os.environ[name]]
+    if urls := [name for name in differing if not name.endswith("_API_KEY")]:
+        raise errors.ChidoriError(
+            f"the daemon would send prompts to another server than this shell's {' and '.join(urls)}; "
+            "run `chidorictl daemon restart` to use yours, or unset yours to use the daemon's"
+        )
+    if differing:
         say(
             f"note: model calls use the daemon's {' and '.join(differing)}, and this shell's values differ; "
             "to use yours, run `chidorictl daemon restart`"

@@ -194,16 +194,19 @@ def test_a_slow_command_of_a_pipeline_is_waited_for(user):
     assert user.finish(reader).stdout == "late\n"
 
 
-def test_a_shell_with_another_key_or_url_than_the_daemon_is_told_which_is_used(box, provider):
+def test_a_shell_with_another_key_or_url_than_the_daemon_is_told_or_refused(box, provider):
     box.env |= provider.env | {"SHOP_API_KEY": "one"}
     # The daemon is started afresh, since the system does not show the variables of one that was forked warm.
     assert "note:" not in box.finish(box.spawn("chidorictl", "exec", "--", "true")).stderr
 
-    other = {"OPENAI_API_KEY": "sk-another-account", "OPENAI_BASE_URL": f"{provider.url}/own", "SHOP_API_KEY": "two"}
+    other = {"OPENAI_API_KEY": "sk-another-account", "SHOP_API_KEY": "two"}
     said = box.ctl("exec", "--", "true", env=other).stderr
-    assert "model calls use the daemon's OPENAI_API_KEY and OPENAI_BASE_URL, and" in said
+    assert "model calls use the daemon's OPENAI_API_KEY, and" in said
     assert "chidorictl daemon restart" in said
     assert "sk-another-account" not in said and provider.KEY not in said
+
+    refused = box.ctl("exec", "--", "true", env={"OPENAI_BASE_URL": f"{provider.url}/own"}, code=1).stderr
+    assert "another server than this shell's OPENAI_BASE_URL" in refused and len(box.lines("ls")) == 2
 
 
 def test_a_command_on_the_path_that_hides_the_projects_own_is_pointed_out(user, tmp_path):

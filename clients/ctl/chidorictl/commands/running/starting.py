@@ -39,7 +39,7 @@ from chidorictl.arguments.options import (
 from chidorictl.arguments.piped import Stdin, with_stdin
 from chidorictl.arguments.policy_flags import takes_policy_flags, with_defaults
 from chidorictl.arguments.queue_flags import After, Key, Priority, Queue, delay_ms
-from chidorictl.daemon_control import note_other_provider_settings
+from chidorictl.daemon_control import compare_provider_settings
 from chidorictl.exits import Exit, UsageError
 from chidorictl.follow import Follower, announce_and_follow
 from chidorictl.remote import remote
@@ -156,10 +156,10 @@ def _start(request: pb.StartRequest, run_policy: Terms, *, detach: bool, json: b
     request.terms.CopyFrom(with_defaults(run_policy))
     if not request.id:  # With an id, the request is safe to send again.
         request.id, request.id_is_generated = secrets.token_hex(6), True
+    if request.model != "echo":
+        compare_provider_settings()
     started = remote().runs.Start(request)
     is_new = started.created or request.id_is_generated
-    if is_new and request.model != "echo":
-        note_other_provider_settings()
     if not is_new:
         say(f"run {started.run.id} exists already, and was not started again")
     elif started.run.launched and started.run.terms.isolate and not started.run.isolation:
@@ -257,6 +257,7 @@ def resume(
             bulk.select(run_id, run_filter, among), send, "resume", "resumed", dry_run=dry_run, json=json
         )
     found = remote().get(run_id)
+    agents.explain_kept_python(found.run.launch)
     follower = Follower.from_now(found)
     run = send(found.run)
     # The daemon cannot start an attached run.
