@@ -67,7 +67,7 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     _import_structlog_alone()
     import uvloop
 
-    from chidorid.allocator import return_large_buffers_to_the_system
+    from chidorid.allocator import keep_little_free_memory
     from chidorid.config import Config, load_config
     from chidorid.logs import configure_logs
     from chidorid.server.daemon import serve
@@ -77,7 +77,7 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     gc.enable()
     config = load_config(config_path) if config_path else Config()
     configure_logs()
-    return_large_buffers_to_the_system()
+    keep_little_free_memory()
     restarts = uvloop.run(serve(home, config, scratch=scratch))
     if scratch:
         shutil.rmtree(home.path)

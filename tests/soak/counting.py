@@ -3,6 +3,7 @@
 A leak of a few bytes for each run would take days to show in resident memory, and shows in these counts at once.
 """
 
+import ctypes
 import gc
 import json
 import os
@@ -31,10 +32,23 @@ def count(*_):
     while gc.collect():  # The values of a weak dictionary become garbage only once their keys have been collected.
         pass
     blocks = sys.getallocatedblocks()  # The collector does not know of strings and numbers, and this counts them too.
+    heap = malloc_bytes() // 1024
     types = Counter(f"{type(each).__module__}.{type(each).__qualname__}" for each in gc.get_objects())
     unfinished = folder / f"{os.getpid()}.tmp"
-    unfinished.write_text(json.dumps({"blocks": blocks, "types": types + lengths()}))
+    unfinished.write_text(json.dumps({"blocks": blocks, "types": types + lengths() + Counter({"KiB of malloc": heap})}))
     unfinished.rename(unfinished.with_suffix(".json"))
+
+
+def malloc_bytes():
+    """Return how much glibc has handed out. If memory grows and this does not, the allocator is keeping free memory."""
+
+    class Info(ctypes.Structure):
+        _fields_ = (("fields", ctypes.c_size_t * 10),)
+
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Info
+    _, _, _, _, mapped, _, _, in_arenas, _, _ = mallinfo().fields
+    return mapped + in_arenas
 
 
 def fill_string_cache():
