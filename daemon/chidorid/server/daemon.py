@@ -5,13 +5,11 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import structlog
 
-from chidori_journal.errors import ChidoriError
 from chidori_journal.storage.reserve import Reserve
 from chidori_proto.discovery import Announcement
 from chidorid import systemd
@@ -19,6 +17,7 @@ from chidorid.config import Config, StoreConfig
 from chidorid.extras import require_postgres_driver
 from chidorid.home import Home
 from chidorid.maintenance.drafts import RESTORED
+from chidorid.server.reloading import reload_or_log
 from chidorid.server.wiring import Parts, build
 
 if TYPE_CHECKING:  # It needs PostgreSQL's driver, which is an extra.
@@ -54,7 +53,7 @@ async def serve(home: Home, config: Config, *, scratch: bool) -> bool:
     try:
         with config.naming_lines():
             parts = build(home, config, reserve, leadership, scratch=scratch)
-        loop.add_signal_handler(signal.SIGHUP, _reload_or_log, parts.runtime.reload)
+        loop.add_signal_handler(signal.SIGHUP, reload_or_log, parts.runtime.reload)
         if scratch:
             loop.add_reader(sys.stdin.fileno(), stopping.set)
         await _start(home, parts)
@@ -143,10 +142,3 @@ async def _stop(home: Home, parts: Parts) -> None:
             await asyncio.wait_for(runtime.committer.synced(), _LAST_UPLOADS_S)
         await asyncio.to_thread(runtime.mirror.stop, _LAST_UPLOADS_S)
     await asyncio.to_thread(runtime.writer.close)
-
-
-def _reload_or_log(reload: Callable[[], object]) -> None:
-    try:
-        reload()
-    except (ChidoriError, OSError) as error:
-        log.error("cannot reload; the config stays as it was", error=str(error))

@@ -1,9 +1,10 @@
 """Reading the config again while the daemon serves."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import structlog
 
+from chidori_journal.errors import ChidoriError
 from chidorid import systemd
 from chidorid.api.grpc.server import largest_message_bytes
 from chidorid.config import Config, load_config
@@ -84,6 +85,14 @@ class Reloader:
             changed.append("limits.value_bytes")  # gRPC fixes its limit when the server is made.
         log.info("reloaded", needs_restart=changed)
         return changed
+
+
+def reload_or_log(reload: Callable[[], object]) -> None:
+    """Reload for SIGHUP, whose sender gets no answer and so cannot be told of an error."""
+    try:
+        reload()
+    except (ChidoriError, OSError) as error:
+        log.error("cannot reload; the config stays as it was", error=str(error))
 
 
 def withhold_secrets(

@@ -33,6 +33,7 @@ from chidorid.home import Home
 from chidorid.maintenance.database.upkeep import DatabaseUpkeep
 from chidorid.maintenance.database.url import address_of
 from chidorid.server.config_check import check_settings
+from chidorid.server.reloading import reload_or_log
 
 log = structlog.get_logger(__name__)
 
@@ -77,7 +78,7 @@ class Standby:
 
     async def until_active(self) -> Leadership | None:
         """Return once this daemon holds the lease, or return None if it is told to stop first."""
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload_or_log)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload_or_log, self._reload)
         watchdog, leadership = asyncio.create_task(systemd.keep_watchdog_quiet()), None
         try:
             while not self._stopping.is_set():
@@ -170,9 +171,3 @@ class Standby:
         changed = new.changes_that_need_a_restart(old)
         log.info("reloaded", needs_restart=changed)
         return changed
-
-    def _reload_or_log(self) -> None:
-        try:
-            self._reload()
-        except (ChidoriError, OSError) as error:
-            log.error("cannot reload; the config stays as it was", error=str(error))
