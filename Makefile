@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SPACE := $() $()
 
 # Some images set this. Each of pytest's workers would then compile every test and every plugin again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -51,8 +52,8 @@ test-packaging: .venv/.dev
 
 # These tests spend their time in the agents' own start-up, so there is one worker for each core.
 test-agents: .venv/.dev
-	scripts/install-agents
-	$(BIN)/pytest -q -n $(or $(JOBS),2) --dist loadgroup -m real_agents tests/real_agents
+	scripts/install-agents $(AGENTS)
+	$(BIN)/pytest -q -n $(or $(JOBS),2) --dist loadgroup -m real_agents -k '$(subst $(SPACE), or ,$(AGENTS))' tests/real_agents
 
 # One browser and one daemon serve all of these tests, which see the console as `make console` last built it.
 test-console: .venv/.dev console/node_modules/.installed
