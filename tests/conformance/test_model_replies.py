@@ -86,6 +86,9 @@ CASES = {
     ),
     "list": Case(PROMPT | {"schema": LIST}, CLAUDE, [message("end_turn", text_block('{"value": [1]}'))], [1]),
     "mapping": Case(PROMPT | {"schema": COUNTS}, GPT, [completion("stop", '{"a": 1}')], {"a": 1}),
+    "misfit": Case(
+        PROMPT | {"schema": COUNTS}, GPT, [completion("stop", '{"a": "x"}')], raises=("ReplyError", "not fit")
+    ),
     "any": Case(PROMPT | {"schema": {}}, GPT, [completion("stop", '{"value": "x"}')], "x"),
     "mapping from Claude": Case(PROMPT | {"schema": COUNTS}, CLAUDE, [], raises=("ProviderError", "dict[str, int]")),
     "any from Claude": Case(PROMPT | {"schema": {}}, CLAUDE, [], raises=("ProviderError", "any type")),

@@ -35,6 +35,8 @@ async def main(input):
         assert error.errors()[0]["loc"] == ("amount",)
     assert await chidori.step("large", lambda: b"\xff" * 2**21) == b"\xff" * 2**21
     assert await chidori.prompt("paid", model="echo", schema=Receipt) == Receipt(note="paid")
+    words = {"$defs": {"word": {"type": "string"}}, "properties": {"note": {"$ref": "#/$defs/word"}}}
+    assert await chidori.prompt("paid", model="echo", schema=words) == {"note": "paid"}
     greeting = await chidori.template("Hello, {{ name }}", {"name": "Ada"})
     return {
         "prefix": sys.prefix,

@@ -267,8 +267,7 @@ class Chidori(BaseChidori):
             images: Paths or URLs of images to send with it.
             tools: Functions, and names of MCP servers or of their tools.
             max_turns: The most turns that the model may take.
-            schema: A type, such as a dataclass or a pydantic model, that the reply must fit. A JSON Schema in a dict is
-                sent to the model, but not checked.
+            schema: What the reply must fit: a type, such as a dataclass or a pydantic model, or a dict of JSON Schema.
             model: `provider:name`, or `echo`. The default is the run's model.
             system: The system prompt.
             max_tokens, temperature: As the provider defines them.

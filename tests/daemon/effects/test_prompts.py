@@ -10,7 +10,7 @@ from typing import Literal
 import pydantic
 import pytest
 
-from chidori_client import ProviderError, ReplyError, ToolCall, Usage, chidori
+from chidori_client import InvalidCall, ProviderError, ReplyError, Retry, ToolCall, Usage, chidori
 from chidori_proto.v1 import history_pb2
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from support.box import kill, until
@@ -356,6 +356,40 @@ def test_a_schema_is_sent_and_the_reply_is_parsed(attached, provider, schema, te
     provider.will(says(text))
     assert ask(attached, schema=schema) == parsed
     assert provider.requests[0].body["response_format"]["json_schema"]["schema"]["type"] == "object"
+
+
+def test_an_answer_that_breaks_a_json_schema_is_an_error(attached, provider):
+    provider.will(says('{"scores": [1, 0]}'))
+    scores = {"type": "array", "items": {"minimum": 1}}
+    with pytest.raises(ReplyError, match=r"scores\.1: 0 is less than the minimum of 1") as caught:
+        ask(attached, schema={"properties": {"scores": scores}, "required": ("scores",)})
+    assert caught.value.text == '{"scores": [1, 0]}'
+
+
+def test_an_invalid_json_schema_is_refused_before_it_is_paid_for(attached, provider):
+    with pytest.raises(InvalidCall, match=r"correct it at \$\.properties\.score\.type"):
+        ask(attached, schema={"properties": {"score": {"type": "int"}}})
+    assert not provider.requests
+
+
+def test_a_json_schema_downloads_nothing(attached, provider, site):
+    site.pages["/score.json"] = lambda page: page.reply(b"{}")
+    provider.will(says('{"score": 1}'))
+    with pytest.raises(ReplyError, match="put that under"):
+        ask(attached, schema={"properties": {"score": {"$ref": f"{site.url}/score.json"}}})
+    assert not site.visits
+
+
+def test_a_retried_step_asks_again_after_an_answer_that_does_not_fit(attached, provider):
+    provider.will(says('{"score": 0}'), says('{"score": 3}'))
+
+    async def judge() -> Verdict:
+        return await chidori.prompt("hi", model=GPT, schema=Verdict)
+
+    async def main():
+        return (await chidori.step("judge", judge, retry=Retry(attempts=2, backoff=0.01))).score
+
+    assert attached.run(main) == 3
 
 
 def test_anthropic_gets_a_schema_that_it_accepts_and_a_reply_that_breaks_it_is_an_error(attached, provider):

@@ -9,6 +9,7 @@ from typing import Any, Self, TypedDict
 import orjson
 
 from chidori_client._codec import annotations, failures, values
+from chidori_client._codec.json_schemas import JsonSchema
 from chidori_client._effects.caller import Caller
 from chidori_client._effects.streams import StreamedCall
 from chidori_client._effects.tools import Tool
@@ -87,6 +88,7 @@ async def run_tool_loop(
     """Implement `chidori.prompt`. With each reply the daemon says what to do next, so that all SDKs act alike."""
     if not isinstance(text, str):
         raise InvalidCall("prompt takes a string; for a list of messages, use respond")
+    expected = JsonSchema(schema) if isinstance(schema, Mapping) else schema
     tools = {tool.name: tool for tool in (Tool.of(f) for f in functions if not isinstance(f, str))}
     names = [name for name in functions if isinstance(name, str)]
     mcp_tools = await caller.call("list_tools", {"names": names}) if names else ()
@@ -102,7 +104,7 @@ async def run_tool_loop(
         if step["action"] == "answer":
             if response.tool_calls:
                 raise ChidoriError("the daemon is older than this SDK; run `chidorictl daemon restart`")
-            return response.text if schema is None else _parse(response, schema, step.get("key"))
+            return response.text if schema is None else _parse(response, expected, step.get("key"))
         if not turns_left:  # A tool whose result the model would never see must not run.
             raise _reply_error(f"the model still wants tools after max_turns={max_turns}", response)
         messages.append(response.message)
@@ -163,8 +165,10 @@ def _parse(response: Response, schema: Any, key: str | None) -> Any:
     try:
         value = orjson.loads(response.text)
         value = value[key] if key else value
-        if schema is Any or isinstance(schema, Mapping):
+        if schema is Any:
             return value
+        if isinstance(schema, JsonSchema):
+            return schema.check(value)
         return annotations.adapter(schema).validate_json(orjson.dumps(value))
     except (ValueError, LookupError, TypeError) as error:
         raise _reply_error(f"the reply does not fit the schema: {_problem(error)}", response) from None
